@@ -1,0 +1,3 @@
+from trainsan.cli import main
+
+main()

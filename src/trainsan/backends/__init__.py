@@ -1,0 +1,1 @@
+"""The only code that imports a framework: one package for each."""

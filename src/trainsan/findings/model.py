@@ -1,0 +1,108 @@
+"""The records that `report.json` stores. A field may be added, never renamed or removed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+Json = dict[str, Any]
+Severity = Literal["error", "warning"]
+Kind = Literal[
+    "nonfinite-input",
+    "nonfinite-forward",
+    "nonfinite-backward",
+    "nonfinite-update",
+    "nonfinite-state",
+    "divergence",
+    "index-out-of-range",
+    "label-out-of-range",
+    "ctc-infeasible",
+    "loss-misuse",
+    "loader-error",
+    "sample-substituted",
+    "stall",
+    "tensor-mismatch",
+    "environment",
+    "out-of-memory",
+    "crash",
+]
+_Record = TypeVar("_Record", "Frame", "Hop", "Sample", "Finding")
+
+
+@dataclass
+class Frame:
+    file: str
+    line: int
+    function: str = ""
+
+
+@dataclass
+class Hop:
+    """One op on the way from the origin of a bad value to the harm."""
+
+    op: str
+    file: str | None = None
+    line: int | None = None
+    module: str | None = None
+    backward: bool = False
+    values: str = ""  # such as "float32[16, 4] with 2 NaN"
+
+
+@dataclass
+class Sample:
+    index: int | str  # a string only for string keys and the ids of `trainsan.tag`
+    row: int | None = None
+    confirmed: bool = False
+    evidence: str | None = None  # what confirmed it
+    dataset: str | None = None  # the class name of the user's dataset
+    dataset_size: int | None = None
+    batch_size: int | None = None
+    part: str | None = None  # where a concatenated dataset or a worker's stream has it
+    file: str | None = None
+    record: str | None = None  # the start of its raw record
+    previews: list[Json] = field(default_factory=list)  # its fields, for the HTML report
+
+
+@dataclass
+class Finding:
+    kind: Kind
+    severity: Severity
+    title: str
+    op: str | None = None
+    file: str | None = None
+    line: int | None = None
+    module: str | None = None
+    step: int | None = None
+    rank: int = 0
+    samples: list[Sample] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    help: list[str] = field(default_factory=list)
+    function: str | None = None
+    source: list[str] = field(default_factory=list)  # the lines around `line`
+    source_start: int | None = None  # the number of the first of them
+    columns: list[int] | None = None  # start and end of the op on its line, in characters
+    stack: list[Frame] = field(default_factory=list)  # outermost first
+    rows: list[int] = field(default_factory=list)  # rows at fault where no sample is known
+    path: list[Hop] = field(default_factory=list)
+    trainer_step: int | None = None
+    count: int = 1
+    action: Literal["stopped", "skipped", "continued"] | None = None
+    bundle: str | None = None
+    checkpoint: str | None = None
+    confidence: Literal["high", "medium", "low"] | None = None  # of `trainsan explain`
+    evidence: list[Json] = field(default_factory=list)  # log lines: {"line": 12, "text": "..."}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Finding:
+        finding = _build(Finding, stored)
+        finding.samples = [_build(Sample, item) for item in stored.get("samples") or []]
+        finding.stack = [_build(Frame, item) for item in stored.get("stack") or []]
+        finding.path = [_build(Hop, item) for item in stored.get("path") or []]
+        return finding
+
+
+def _build(record: type[_Record], stored: Json) -> _Record:
+    """Fields that a later release added are passed over."""
+    return record(
+        **{item.name: stored[item.name] for item in fields(record) if item.name in stored}
+    )

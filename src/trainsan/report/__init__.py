@@ -1,0 +1,1 @@
+"""Findings as JSON, in the terminal and as a page."""

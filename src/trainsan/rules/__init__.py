@@ -1,0 +1,1 @@
+"""The contracts that ops and runs must keep, as pure functions."""

@@ -1,0 +1,27 @@
+"""The frame around a finding in the terminal, and refusals of a stored report."""
+
+TEXT = {
+    "in": " in {function}",
+    "step": "step {step}",
+    "trainer_step": "step {step} (the trainer's step {trainer_step})",
+    "rank": "rank {rank}",
+    "times": "{count} times",
+    "row": ", row {row} of {size}",
+    "part": ", which is {part}",
+    "confirmed": " (confirmed: {evidence})",
+    "unconfirmed": " (not confirmed)",
+    "more_samples": "and {count} more in report.json",
+    "label.module": "module",
+    "label.sample": "sample",
+    "label.rows": "rows",
+    "label.file": "file",
+    "label.record": "record",
+    "label.note": "note",
+    "label.help": "help",
+    "label.log": "log",
+    "label.report": "report",
+    "label.replay": "replay",
+    "label.weights": "weights",
+    "unreadable": "{path} is not a trainsan report: {reason}",
+    "newer": "{path} has format {found}, and this trainsan reads up to {known}: upgrade trainsan",
+}
