@@ -1,0 +1,118 @@
+"""A broken contract in words."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trainsan.findings.model import Finding
+from trainsan.rules import floatbits
+from trainsan.rules.violations import Violation
+from trainsan.wording import say
+
+_SHOWN = 8
+
+
+def headline(violation: Violation, op: str) -> str:
+    value, facts = violation.values[0], violation.facts
+    if violation.reason == "ctc-frames":
+        return _misfit(*facts["misfits"][0])
+    if violation.reason == "ctc-lengths":
+        return say(f"violations.ctc.{facts['problem']}", op=op, value=value, limit=facts["limit"])
+    if violation.reason == "ctc-blank":
+        return say("violations.ctc.blank", op=op, value=value)
+    if violation.reason == "probability":
+        return say("violations.probability", op=op, value=f"{value:.6g}")
+    key = "label" if violation.kind == "label-out-of-range" else "index"
+    key = "negative_index" if facts["high"] >= 2**62 else key
+    return say(f"violations.{key}", op=op, value=value, size=facts["high"] + 1)
+
+
+def describe(violation: Violation, op: str, bound: tuple[str, list[int]] | None) -> Finding:
+    """`bound` is the name and shape of the parameter that sets the bound, where one does."""
+    finding = Finding(violation.kind, "error", headline(violation, op), op)
+    facts = violation.facts
+    if violation.reason == "ctc-frames":
+        others = [_misfit(*misfit) for misfit in facts["misfits"][1:_SHOWN]]
+        finding.notes += [say("violations.ctc.also", misfit=misfit) for misfit in others]
+        finding.notes.append(say("violations.ctc.rule"))
+        if facts["zeroes"]:
+            finding.notes.append(say("violations.ctc.zeroed"))
+        hides = "" if facts["zeroes"] else f" ({say('violations.ctc.hides')})"
+        finding.help.append(say("violations.ctc.help") + hides)
+    elif violation.reason == "ctc-lengths":
+        finding.help.append(say("violations.ctc.lengths.help"))
+    elif violation.reason == "ctc-blank":
+        finding.help.append(say("violations.ctc.blank.help", value=violation.values[0]))
+    else:
+        finding.notes += _range_notes(violation, bound)
+        notes, advice = _read_value(violation)
+        finding.notes += notes
+        finding.help.append(advice)
+    return finding
+
+
+def misuse(problem: str, op: str, **facts: Any) -> Finding:
+    return Finding(
+        "loss-misuse",
+        "warning",
+        say(f"violations.{problem}", op=op, **facts),
+        op,
+        notes=[say(f"violations.{problem}.note")],
+        help=[say(f"violations.{problem}.advice")],
+    )
+
+
+def _misfit(length: int, repeats: int, frames: int) -> str:
+    key = "violations.ctc.repeats" if repeats else "violations.ctc.plain"
+    return say(key, length=length, repeats=repeats, needed=length + repeats, frames=frames)
+
+
+def _range_notes(violation: Violation, bound: tuple[str, list[int]] | None) -> list[str]:
+    facts, notes = violation.facts, []
+    if facts["count"] > 1:
+        shown = ", ".join(map(str, violation.values[:_SHOWN]))
+        more = ", ..." if violation.values[_SHOWN:] else ""
+        notes.append(say("violations.several", count=facts["count"], values=shown + more))
+    if violation.reason == "range" and facts["high"] < 2**62:
+        ignoring = facts["ignore"] is not None
+        notes.append(say("violations.legal_ignoring" if ignoring else "violations.legal", **facts))
+    size = facts["high"] + 1
+    if bound:
+        key = "parameter" if bound[1][0] == size else "columns"
+        notes.append(say(f"violations.bound.{key}", name=bound[0], shape=bound[1], size=size))
+    elif "shape" in facts:
+        notes.append(say("violations.bound.tensor", axis=facts["axis"], shape=facts["shape"]))
+    return notes
+
+
+def _read_value(violation: Violation) -> tuple[list[str], str]:
+    """What the first bad value suggests, and the cure that follows from it."""
+    value, facts = violation.values[0], violation.facts
+    size, is_label = facts["high"] + 1, violation.kind == "label-out-of-range"
+
+    def reading(key: str, **more: Any) -> tuple[list[str], str]:
+        known = {"value": value, "size": size, "ignore": facts["ignore"], **more}
+        return [say(f"violations.{key}", **known)], say(f"violations.{key}.help", **known)
+
+    if violation.reason == "probability":
+        return [], say("violations.mask.help" if value == 255 else "violations.logits.help")
+    if bits := _read_bits(int(value)):
+        return bits, say("violations.bits.help")
+    if value == 255 and is_label:
+        return reading("void")
+    if value == size:
+        needed = max(violation.values) + 1
+        return reading("at_bound.label" if is_label else "at_bound.index", needed=needed)
+    if value in (-1, -100) and facts["ignore"] is not None:
+        return reading("padding")
+    return reading("negative") if value < 0 else ([], say("violations.range.help"))
+
+
+def _read_bits(value: int) -> list[str]:
+    notes = []
+    if (number := floatbits.as_float64(value)) is not None:
+        notes.append(say("violations.float64", value=value, number=number))
+    if numbers := floatbits.as_float32s(value):
+        shown = ", ".join(f"{number:.4g}" for number in numbers)
+        notes.append(say("violations.float32", value=value, numbers=f"({shown})"))
+    return notes

@@ -1,0 +1,86 @@
+"""Indices, labels and probabilities must lie within the bounds that their op has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainsan.findings.model import Kind
+from trainsan.rules.violations import Violation
+
+ToHost = Callable[[Any], "np.ndarray[Any, Any]"]
+_VALUES_KEPT = 64
+_REFUSED_INDEX = re.compile(r"index (-?\d+) is out of (?:bounds|range).*?size (\d+)", re.DOTALL)
+
+
+@dataclass(slots=True)
+class Range:
+    """An op demands that `values` lie in `low..high`, both included, or equal `ignore`."""
+
+    kind: Kind
+    values: Any
+    low: int
+    high: int
+    ignore: int | None = None
+    source: Any = None  # the tensor whose shape sets the bound
+    axis: int = 0
+    probability: bool = False
+    silent: bool = False  # the op does not refuse bad values on the host
+
+    def check(self, to_host: ToHost) -> Violation | None:
+        values = np.atleast_1d(to_host(self.values))
+        bad = ~((values >= self.low) & (values <= self.high))
+        if self.ignore is not None:
+            bad &= values != self.ignore
+        if not bad.any():
+            return None
+        facts = {"low": self.low, "high": self.high, "ignore": self.ignore, "count": int(bad.sum())}
+        if self.source is not None:
+            facts |= {"shape": list(self.source.shape), "axis": self.axis}
+        return Violation(
+            self.kind,
+            "probability" if self.probability else "range",
+            distinct(values[bad]),
+            np.flatnonzero(bad.reshape(len(bad), -1).any(1)).tolist(),
+            len(bad),
+            facts,
+        )
+
+
+def index_into(source: Any, axis: int, values: Any, *, wraps: bool = False) -> Range:
+    """`values` index `source` along `axis`; with `wraps`, negative ones count from the end."""
+    rank = len(source.shape)
+    size = source.shape[axis] if rank else 1
+    return Range(
+        "index-out-of-range", values, -size * wraps, size - 1, None, source, axis % max(rank, 1)
+    )
+
+
+def class_of(scores: Any, axis: int, values: Any, ignore: int | None = None) -> Range:
+    """`values` name classes that `scores` has along `axis`."""
+    demand = index_into(scores, axis, values)
+    demand.kind, demand.ignore = "label-out-of-range", ignore
+    return demand
+
+
+def probability(values: Any) -> Range:
+    return Range("label-out-of-range", values, 0, 1, probability=True)
+
+
+def from_message(message: str) -> Violation | None:
+    """Read the refusal of a scalar index, which comes before any guarded kernel."""
+    if not (match := _REFUSED_INDEX.search(message)):
+        return None
+    value, size = map(int, match.groups())
+    facts = {"low": -size, "high": size - 1, "ignore": None, "count": 1}
+    return Violation("index-out-of-range", "range", [value], facts=facts)
+
+
+def distinct(values: np.ndarray[Any, Any]) -> list[int | float]:
+    _, first = np.unique(values, return_index=True)
+    kept: list[int | float] = values[np.sort(first)][:_VALUES_KEPT].tolist()
+    return kept
