@@ -1,0 +1,181 @@
+"""The exclusion list: a plain file of samples to keep out of a run, made to be edited."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import unicodedata
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+from trainsan.findings.errors import InputError
+from trainsan.findings.model import Finding
+from trainsan.report.files import write_text
+from trainsan.report.terminal import plain
+from trainsan.wording import say
+
+FORMAT = 1
+_BOMS = (  # UTF-32 first: its little-endian mark starts with that of UTF-16
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_WORD = re.compile(r"""[^\s,;"'\[\]]+""")
+_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
+# 1,234 and 1 234 may be one index or two, 1.000 may be 1 or 1000, and 137,0 may be 137.0.
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([,.' ][0-9]{3})+([.,]0+)?|[0-9]+,0+")
+_FORMS = {"format": "format 1", "dataset": "dataset NAME size NUMBER", "key": "key NAME"}
+
+
+class Section(NamedTuple):
+    dataset: str | None  # None for indices that stand before any `dataset` line
+    size: int | None  # None fits any length
+    indices: frozenset[int | str]
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    sections: tuple[Section, ...] = ()
+
+    def of(self, dataset: str, size: int | None) -> frozenset[int | str]:
+        """The indices listed for the dataset of this class name and length."""
+        fitting = (s for s in self.sections if s.dataset == dataset and s.size in (None, size))
+        return frozenset(index for section in fitting for index in section.indices)
+
+
+def write_exclusions(path: Path, findings: list[Finding]) -> int:
+    """List the confirmed samples and return their number. Without any, nothing is written."""
+    reasons: dict[tuple[str, int | None], dict[int | str, str]] = {}
+    for finding in findings:
+        reason = say("exclusions.reason", kind=finding.kind, title=finding.title)
+        for sample in finding.samples:
+            if not sample.confirmed or not sample.dataset:
+                continue
+            index, size = sample.index, sample.dataset_size
+            if not isinstance(index, str) and size is not None and not 0 <= index < size:
+                size = None  # a mapping with integer keys, which its length does not bound
+            note = f"{reason} ({sample.file})" if sample.file else reason
+            reasons.setdefault((sample.dataset, size), {}).setdefault(index, note)
+    if not reasons:
+        return 0
+    lines = [*(f"# {line}" for line in say("exclusions.head").split("\n")), f"format {FORMAT}"]
+    for (dataset, size), notes in reasons.items():
+        lines += ["", f"dataset {_escape(dataset)}" + ("" if size is None else f" size {size}")]
+        for index in sorted(notes, key=lambda index: (isinstance(index, str), index)):
+            entry = f"key {_escape(index)}".strip() if isinstance(index, str) else index
+            lines.append(f"{entry}  # {plain(notes[index])}")
+    write_text(path, "\n".join(lines) + "\n")
+    return sum(map(len, reasons.values()))
+
+
+def read_exclusions(path: Path) -> Exclusions:
+    if not (text := _text(path)).strip():  # as a failed export leaves it
+        raise InputError(say("exclusions.empty", path=path))
+    reader = _Reader()
+    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
+        try:
+            reader.read(line.partition("#")[0].strip())
+        except InputError as error:
+            raise InputError(say("exclusions.at", path=path, line=number, problem=error)) from None
+    listed = ((*where, frozenset(found)) for where, found in reader.sections.items() if found)
+    return Exclusions(tuple(Section(*section) for section in listed))
+
+
+def _escape(name: str) -> str:
+    """As in a URL: ASCII without separators survives any editor, encoding and spreadsheet."""
+    return quote(name, safe="/\\:@+=()", errors="surrogatepass")
+
+
+def _unescape(word: str) -> str:
+    try:
+        return unquote(word, errors="surrogatepass")
+    except UnicodeDecodeError:
+        raise _refusal("encoding", word) from None
+
+
+def _text(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        reason = error.strerror or error
+        raise InputError(say("exclusions.unreadable", path=path, reason=reason)) from error
+    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise InputError(say("exclusions.workbook", path=path))
+    encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), "utf-8")
+    if encoding == "utf-8" and b"\0" in raw[:2]:
+        encoding = "utf-16-le" if raw[0] else "utf-16-be"
+    # Entries are ASCII, so a legacy code page garbles only comments and needs no guessing.
+    # NULs come from PowerShell's `>>`, which appends UTF-16 to a file of any encoding.
+    return re.sub("[\0\x1a\u200b\ufeff]", "", raw.decode(encoding, "replace"))
+
+
+def _refusal(key: str, text: str, **facts: object) -> InputError:
+    shown = text if len(text) <= 60 else text[:60] + "..."
+    return InputError(say(f"exclusions.{key}", text=plain(shown), **facts))
+
+
+def _whole(word: str) -> int:
+    """137, 137.0 and NumPy's 1.370e+02, but not 1.2E+07, whose last digits are gone."""
+    if _AMBIGUOUS.fullmatch(word):
+        raise _refusal("ambiguous", word)
+    if _NUMBER.fullmatch(word):
+        number = Decimal(word)
+        if number == int(number) and int(number.as_tuple().exponent) <= 0:
+            return int(number)
+    raise _refusal("not_index", word)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.sections: dict[tuple[str | None, int | None], set[int | str]] = {}
+        self._where: tuple[str | None, int | None] = (None, None)
+        self._seen_columns = False
+
+    def read(self, text: str) -> None:
+        if "\ufffd" in text:
+            raise _refusal("encoding", text)
+        words = _WORD.findall(text)
+        if not words or (not self.sections and text.lower().strip('"').startswith("sep=")):
+            return
+        match [words[0].lower().rstrip(":"), *words[1:]]:
+            case ["index"]:  # a column's heading
+                pass
+            case ["index", *_]:
+                raise _refusal("table", text)
+            case ["format", version]:
+                if (found := _whole(version)) > FORMAT:
+                    raise InputError(say("exclusions.newer", found=found, known=FORMAT))
+            case ["dataset", name]:
+                self._where = (_unescape(name), None)
+            case ["dataset", name, label, size] if label.lower().rstrip(":") == "size":
+                self._where = (_unescape(name), _whole(size))
+            case ["key", *name] if len(name) <= 1:
+                self._add(_unescape("".join(name)))
+            case [keyword, *_] if keyword in _FORMS:
+                raise _refusal("form", text, form=_FORMS[keyword])
+            case _:
+                self._numbers(unicodedata.normalize("NFKC", text).strip(" \t,;\"'"))
+
+    def _numbers(self, text: str) -> None:
+        if _AMBIGUOUS.fullmatch(text):
+            raise _refusal("ambiguous", text)
+        indices = [_whole(word) for word in _WORD.findall(text)]
+        # One line may hold a typed list. Several such lines are a table, unless they read "1, 2".
+        if len(indices) > 1 and ", " not in text:
+            if self._seen_columns:
+                raise _refusal("table", text)
+            self._seen_columns = True
+        dataset, size = self._where
+        for index in indices:
+            if size is not None and not 0 <= index < size:
+                raise InputError(say("exclusions.beyond", dataset=dataset, size=size, index=index))
+            if dataset is None and index < 0:
+                raise _refusal("not_index", str(index))
+            self._add(index)
+
+    def _add(self, index: int | str) -> None:
+        self.sections.setdefault(self._where, set()).add(index)
