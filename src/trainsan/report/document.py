@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+import math
+import reprlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, is_dataclass
+from functools import cache
 from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from trainsan.findings.errors import InputError
 from trainsan.findings.model import Finding, Json
@@ -12,6 +18,8 @@ from trainsan.report.files import write_text
 from trainsan.wording import say
 
 FORMAT = 1
+# What reading JSON of the wrong shape can raise.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 @dataclass
@@ -25,7 +33,7 @@ class Report:
     exit_status: int | None = None
 
     def to_json(self) -> Json:
-        return {"format": FORMAT, **asdict(self)}
+        return {"format": FORMAT, **_strict(asdict(self))}
 
     def dumps(self) -> str:
         return json.dumps(self.to_json(), indent=1, allow_nan=False) + "\n"
@@ -48,8 +56,42 @@ class Report:
         try:
             stored = json.loads(path.read_text(encoding="utf-8-sig"))
             if stored["format"] <= FORMAT:
-                return cls.from_json(stored)
-        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+                report = cls.from_json(stored)
+                check_types(report)
+                return report
+        except (OSError, *MALFORMED) as error:
             reason = f"{type(error).__name__}: {error}"
             raise InputError(say("report.unreadable", path=path, reason=reason)) from error
         raise InputError(say("report.newer", path=path, found=stored["format"], known=FORMAT))
+
+
+def check_types(record: object) -> None:
+    """Raise TypeError unless each field of a loaded record is of its declared type."""
+    for name, hint in _hints(type(record)).items():
+        value = getattr(record, name)
+        if not _fits(value, hint) or (name == "columns" and value and len(value) != 2):
+            raise TypeError(f"{type(record).__name__}.{name} = {reprlib.repr(value)}")
+
+
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+
+
+def _fits(value: object, hint: Any) -> bool:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return any(_fits(value, part) for part in parts)
+    if origin is list:
+        return isinstance(value, list) and all(_fits(item, parts[0]) for item in value)
+    if is_dataclass(value):
+        check_types(value)
+    # A later release may add a kind or an action.
+    return isinstance(value, str if origin is Literal else origin or hint)
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN, and one of them must not cost the whole report."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import subprocess
 import sys
 import unicodedata
 from collections.abc import Iterator
@@ -27,12 +28,19 @@ def plain(text: object) -> str:
 
 def short_path(path: str) -> str:
     with suppress(OSError, ValueError):
-        if not (relative := os.path.relpath(path)).startswith(os.pardir):
+        if (relative := os.path.relpath(path)).split(os.sep)[0] != os.pardir:
             return relative
     return path
 
 
-def render(finding: Finding, *, colour: bool = False, page: str | None = None) -> str:
+def shell_line(words: list[str]) -> str:
+    """A command as it would be typed here."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def render(
+    finding: Finding, *, colour: bool = False, page: str | None = None, encoding: str = "utf-8"
+) -> str:
     def paint(text: str, style: str) -> str:
         return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if colour else text
 
@@ -40,9 +48,9 @@ def render(finding: Finding, *, colour: bool = False, page: str | None = None) -
         paint(f"{plain(finding.severity)}[{plain(finding.kind)}]", _tone(finding))
         + paint(f": {plain(finding.title)}", "strong")
     ]
-    if where := _where(finding):
+    if where := location(finding):
         lines.append(f"  {paint('-->', 'frame')} {plain(where)}")
-    if excerpt := _excerpt(finding):
+    if excerpt := _excerpt(finding, encoding):
         source, marks = excerpt
         gutter = paint(" " * len(str(finding.line)) + " |", "frame")
         lines += [gutter, f"{paint(f'{finding.line} |', 'frame')} {source}"]
@@ -56,7 +64,8 @@ def render(finding: Finding, *, colour: bool = False, page: str | None = None) -
 
 def show(finding: Finding, stream: TextIO | None = None, *, page: str | None = None) -> None:
     stream = stream or sys.stderr
-    emit("\n" + render(finding, colour=_wants_colour(stream), page=page), stream)
+    text = render(finding, colour=_wants_colour(stream), page=page, encoding=_encoding(stream))
+    emit("\n" + text, stream)
 
 
 def tell(message: str) -> None:
@@ -66,9 +75,8 @@ def tell(message: str) -> None:
 
 def emit(text: str, stream: TextIO) -> None:
     """Write what the console's encoding can hold and escape the rest."""
-    encoding = getattr(stream, "encoding", None) or "utf-8"
     with suppress(OSError, ValueError, AttributeError):  # a closed or missing stream
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.write(_escaped(text, _encoding(stream)))
         stream.flush()
 
 
@@ -78,9 +86,19 @@ def sample_line(sample: Sample) -> str:
         text += say("report.part", part=sample.part)
     if sample.row is not None and sample.batch_size:
         text += say("report.row", row=sample.row, size=sample.batch_size)
+    if sample.confirmed and not sample.evidence:
+        return text + say("report.confirmed_bare")
     if sample.confirmed:
         return text + say("report.confirmed", evidence=sample.evidence)
     return text + say("report.unconfirmed")
+
+
+def _encoding(stream: TextIO) -> str:
+    return getattr(stream, "encoding", None) or "utf-8"
+
+
+def _escaped(text: str, encoding: str) -> str:
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _tone(finding: Finding) -> str:
@@ -95,7 +113,7 @@ def _wants_colour(stream: TextIO) -> bool:
     return False
 
 
-def _where(finding: Finding) -> str:
+def location(finding: Finding) -> str:
     parts = []
     if finding.file:
         place = short_path(finding.file) + (f":{finding.line}" if finding.line else "")
@@ -112,7 +130,7 @@ def _where(finding: Finding) -> str:
     return ", ".join(parts)
 
 
-def _excerpt(finding: Finding) -> tuple[str, str] | None:
+def _excerpt(finding: Finding, encoding: str) -> tuple[str, str] | None:
     """The source line, and the carets that go under it."""
     if finding.line is None or finding.source_start is None:
         return None
@@ -121,14 +139,16 @@ def _excerpt(finding: Finding) -> tuple[str, str] | None:
     raw = finding.source[offset]
     start, end = finding.columns or (len(raw) - len(raw.lstrip()), len(raw))
     before, under, whole = (
-        plain(t.replace("\t", "    ")) for t in (raw[:start], raw[start:end], raw)
+        _escaped(plain(t.replace("\t", "    ")), encoding)
+        for t in (raw[:start], raw[start:end], raw)
     )
     marks = " " * _width(before) + "^" * max(_width(under), 1)
     return whole, f"{marks} {plain(finding.op)}" if finding.op else marks
 
 
 def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
 
 
 def _details(finding: Finding, page: str | None) -> Iterator[tuple[str, str]]:
@@ -147,7 +167,9 @@ def _details(finding: Finding, page: str | None) -> Iterator[tuple[str, str]]:
             "rows",
             ", ".join(map(str, finding.rows[:32])) + (", ..." if finding.rows[32:] else ""),
         )
-    yield from (("log", plain(f"{item['line']}: {item['text']}")) for item in finding.evidence)
+    yield from (
+        ("log", plain(f"{item.get('line')}: {item.get('text')}")) for item in finding.evidence
+    )
     yield from (("note", note) for note in finding.notes)
     yield from (("help", advice) for advice in finding.help)
     if finding.checkpoint:
@@ -155,4 +177,4 @@ def _details(finding: Finding, page: str | None) -> Iterator[tuple[str, str]]:
     if page:
         yield "report", plain(short_path(page))
     if finding.bundle:
-        yield "replay", plain(shlex.join(["trainsan", "replay", short_path(finding.bundle)]))
+        yield "replay", plain(shell_line(["trainsan", "replay", short_path(finding.bundle)]))

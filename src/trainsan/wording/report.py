@@ -9,6 +9,7 @@ TEXT = {
     "row": ", row {row} of {size}",
     "part": ", which is {part}",
     "confirmed": " (confirmed: {evidence})",
+    "confirmed_bare": " (confirmed)",
     "unconfirmed": " (not confirmed)",
     "more_samples": "and {count} more in report.json",
     "label.module": "module",
