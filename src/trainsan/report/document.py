@@ -77,6 +77,8 @@ _hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def _fits(value: object, hint: Any) -> bool:
+    if hint is Any:
+        return True
     origin, parts = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
         return any(_fits(value, part) for part in parts)
