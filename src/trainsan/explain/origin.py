@@ -1,0 +1,96 @@
+"""Sharpens a failure with what stands around it: the op's name, its forward line, its kind."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from trainsan.explain.events import Event
+from trainsan.explain.lines import Line
+from trainsan.explain.signatures.entry import Signature
+from trainsan.explain.tracebacks import read_stacks
+from trainsan.findings.model import Kind
+
+_INDEXING = re.compile(
+    r"\b(embedding(?:_bag)?|index_select|gather(?:_nd)?|scatter(?:_add)?|one_hot|take_along_\w+)_?\("
+)
+_LOSSES = re.compile(r"\b(cross_entropy|nll_loss|binary_cross_entropy)\w*\(")
+_BLOCKING = re.compile(r"(?<!passing )CUDA_LAUNCH_BLOCKING\W{1,6}1")
+# The first ops of a backward pass. They make NaN only from a loss that was NaN already.
+_LOSS_NODES = re.compile(r"log_softmax|\w*loss\w*|binary_cross_entropy\w*|kl_div")
+_OPTIMIZERS = re.compile(r"(?:merged_|fused_)?(?:ada\w+|sgd|momentum|rmsprop|lamb|lars\w*)_?")
+_USERS_NAMES = {"linalg_vector_norm": "norm", "addmm": "linear", "native_layer_norm": "layer_norm"}
+
+
+def refined(event: Event, events: list[Event], lines: list[Line]) -> Event:
+    story = event.signature.story
+    if story == "anomaly":
+        return _anomaly(event, lines)
+    if story == "bad-op":
+        return _checked_op(event, events)
+    if story == "device-assert" and any(_BLOCKING.search(line.text) for line in lines):
+        return _blocking(event)
+    if story == "label" and "lower bound" in event.said.text and _is_positive(event):
+        return _retold(event, "impossible-label", "environment")
+    if story in ("embedding", "index") and not event.signature.on_device:
+        return _with_op(event, _innermost(event, _INDEXING))
+    return event
+
+
+def _retold(event: Event, story: str, kind: Kind) -> Event:
+    return replace(event, signature=Signature(story, kind, (), confidence="medium"))
+
+
+def _with_op(event: Event, op: str | None) -> Event:
+    return replace(event, facts={"op": op} | event.facts) if op else event
+
+
+def _innermost(event: Event, ops: re.Pattern[str]) -> str | None:
+    found = ops.search(event.calls[-1].code) if event.calls else None
+    return found[1] if found else None
+
+
+def _is_positive(event: Event) -> bool:
+    return float(event.facts.get("value", -1)) >= 0
+
+
+def _anomaly(event: Event, lines: list[Line]) -> Event:
+    """Anomaly mode names the backward node, and prints the forward stack in a warning above."""
+    node = re.sub(r"Backward\d*$", "", event.facts["op"].rpartition(":")[2])
+    op = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", node).lower()
+    above = [line for line in lines[max(event.order - 1000, 0) :] if line.order < event.order]
+    above = [replace(line) for line in above if line.rank in (None, event.said.rank)]
+    starts = [i for i, line in enumerate(above) if "Traceback of forward call" in line.text]
+    calls = []
+    if starts:
+        forward = above[starts[-1] + 1 :]
+        end = next((i for i, x in enumerate(forward) if x.text.startswith("Traceback (")), None)
+        closed = [*forward[:end], Line(-1, 0, "Error:", forward[0].rank if forward else None)]
+        calls = read_stacks(closed).raised[-1].calls
+    event = replace(event, facts={"op": _USERS_NAMES.get(op, op)}, calls=calls or event.calls)
+    return (
+        _retold(event, "forward-nan", "nonfinite-forward") if _LOSS_NODES.fullmatch(op) else event
+    )
+
+
+def _checked_op(event: Event, events: list[Event]) -> Event:
+    """Paddle's NaN check names a kernel, which tells the phase."""
+    named = (e.facts["op"] for e in events if e.signature is event.signature and "op" in e.facts)
+    op = next(named, "")
+    event = replace(event, facts=event.facts | ({"op": op.removesuffix("_grad")} if op else {}))
+    if op.startswith("warpctc"):
+        return _retold(event, "ctc", "ctc-infeasible")
+    if op.endswith("_grad"):
+        return replace(event, signature=Signature("anomaly", "nonfinite-backward", ()))
+    if _OPTIMIZERS.fullmatch(op):
+        return _retold(event, "nan-weights", "nonfinite-update")
+    return event
+
+
+def _blocking(event: Event) -> Event:
+    """With blocking launches the traceback does end at the op whose kernel asserted."""
+    if op := _innermost(event, _LOSSES):
+        return _with_op(_retold(event, "label", "label-out-of-range"), op)
+    if op := _innermost(event, _INDEXING):
+        return _with_op(_retold(event, "index", "index-out-of-range"), op)
+    return event

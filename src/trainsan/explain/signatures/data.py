@@ -1,0 +1,134 @@
+"""Datasets, loaders and their workers."""
+
+from trainsan.explain.signatures.entry import Signature
+
+SIGNATURES = (
+    Signature(
+        "shared-memory",
+        "loader-error",
+        (
+            "insufficient shared memory (shm)",
+            "workers are out of shared memory",
+            "is killed by signal: Bus error",
+            "unable to write to file </torch_",
+            "unable to open shared memory object",
+            "unable to allocate shared memory",
+            "unable to mmap * from file </torch_",
+            "Couldn't open shared file mapping",
+            "Insufficient shared memory",
+            "not enough space in /dev/shm",
+        ),
+    ),
+    Signature(
+        "open-files",
+        "loader-error",
+        ("received 0 items of ancdata", "Too many open files. Communication with the workers"),
+    ),
+    Signature(
+        "worker-start",
+        "loader-error",
+        (
+            "Cannot re-initialize CUDA in forked subprocess",
+            "An attempt has been made to start a new process before",
+        ),
+    ),
+    Signature(
+        "ragged",
+        "loader-error",
+        (
+            "each element in list of batch should be of equal size",
+            "default_collate: batch must contain",
+            "Trying to resize storage that is not resizable",
+            "batch data con only contains",
+            "batch data can only contains",
+            "Unable to create tensor, you should probably activate",
+        ),
+        in_exception=True,
+    ),
+    Signature(
+        "reader",
+        "loader-error",
+        (
+            "cannot identify image file",
+            "image file is truncated",
+            "num_samples should be a positive integer",
+            "Found no valid file for the classes",
+            "Found 0 files in subfolders",
+            "Fail to convert input data to a regular ndarray",
+            "Failed to convert input data to a regular ndarray",
+            "Faild to convert input data to a regular ndarray",
+        ),
+        in_exception=True,
+    ),
+    Signature(
+        "worker-killed",
+        "out-of-memory",
+        (
+            "DataLoader worker (pid {n}) is killed by signal: Killed",
+            "DataLoader process (pid {n}) * killed by signal: Killed",
+        ),
+        role="lead",
+        confidence="medium",
+    ),
+    Signature(
+        "worker-died",
+        "loader-error",
+        (
+            "DataLoader worker (pid {n}) is killed by signal",
+            "Unexpected segmentation fault encountered in worker",
+            "DataLoader process (pid * is killed by signal",
+        ),
+        role="lead",
+        confidence="medium",
+    ),
+    Signature(
+        "loader-timeout",
+        "stall",
+        ("DataLoader timed out after {value} seconds",),
+        role="lead",
+        confidence="medium",
+    ),
+    Signature(
+        "worker-died",
+        "loader-error",
+        (
+            "DataLoader worker (pid*) exited unexpectedly",
+            "DataLoader * workers exit unexpectedly",
+            "DataLoader process (pid * exited unexpectedly",
+            "Pin memory thread exited unexpectedly",
+        ),
+        role="echo",
+        confidence="low",
+    ),
+    Signature(
+        "queue-killed",
+        "loader-error",
+        (
+            "Blocking queue is killed",
+            "Expected killed_ != true",
+            "DataLoader reader thread raised an exception",
+            "DataLoader reader thread failed",
+            "Your reader has raised an exception",
+        ),
+        role="echo",
+        confidence="low",
+    ),
+    Signature(
+        "substituted",
+        "sample-substituted",
+        (
+            "error happened with msg",
+            "Exception occured when parse line",
+            "Exception occurred when parse line",
+            "fail to map sample transform",
+            "fail to map batch transform",
+            "using another sample",
+            "use another sample",
+            "a random sample instead",
+            "another sample instead",
+            "returning a random sample",
+            "Failed to apply `_map_func` for idx",
+        ),
+        role="warning",
+    ),
+)

@@ -1,0 +1,30 @@
+"""The form of one signature."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainsan.findings.model import Kind
+
+Role = Literal[
+    "cause",  # a failure in its own right
+    "omen",  # a warning that explains a failure, unless training goes on after it
+    "lead",  # a symptom, reported when the log holds no cause
+    "echo",  # aftermath, reported when the log holds nothing else
+    "warning",  # harm that does not stop a run
+    "clue",  # no failure, but worth quoting beside a finding of its kind
+    "harmless",  # an exception that is not a failure
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    story: str  # its sentences in wording/explain.py
+    kind: Kind
+    templates: tuple[str, ...]  # any one of them; see template.py
+    role: Role = "cause"
+    op: str | None = None
+    confidence: Literal["high", "medium", "low"] = "high"
+    on_device: bool = False  # it kills the device's context, and the traceback comes later
+    in_exception: bool = False  # too vague to count outside an exception's message

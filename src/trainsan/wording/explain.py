@@ -1,0 +1,243 @@
+"""What `trainsan explain` says.
+
+A story has a `title` and a `help`, and may have a `note`. Its `title.full` or `title.part` is used
+instead when the log gives the facts for it.
+"""
+
+_RUN = "run it again under `trainsan run`, which names the line and the sample"
+_SCAN = "`trainsan scan` lists every such sample"
+_DOCTOR = "`trainsan doctor` on that machine says what to install"
+_NO_CAUSE = "the log does not hold the cause"
+_LESS_MEMORY = "use a smaller batch with gradient accumulation, mixed precision or checkpointing"
+_LESS_HOST = "give the job more memory, use fewer loader workers, or keep less data in memory"
+_FIX_INDEX = f"compare the smallest and largest index with that dimension's size; {_SCAN}"
+_FIX_TABLE = (
+    "compare the ids with the table's size: resize the embedding after adding tokens, and keep "
+    f"sequences within the position table; {_SCAN}"
+)
+_FIX_CTC = f"drop or shorten such samples, or downsample less; {_SCAN}"
+_CTC = "CTC needs a frame for each label and one between equal neighbours"
+
+TEXT = {
+    "usage": "Find the first real failure in the log of a dead run. Without LOG, or with -, it "
+    "reads standard input.",
+    "usage.json": "Print the report as JSON.",
+    "stdin": "standard input",
+    "no_log": "name a log, or pipe one in: trainsan explain train.log",
+    "unreadable": "can't read {name}: {reason}",
+    "empty": "{name} is empty: capture both streams, as in `python train.py > train.log 2>&1`",
+    "binary": "{name} is a binary file, not a text log",
+    "damaged": "{name} is compressed and can't be unpacked: {reason}",
+    "cut_short": "{name} is cut short or damaged; it was read as far as it could be unpacked",
+    "nothing": "No failure found in {log} (lines read: {lines}). If the run did fail, the log "
+    "doesn't show it: check that it holds standard error, or use `trainsan run`.",
+    "confidence.high": "confidence is high: the log shows this directly",
+    "confidence.medium": "confidence is medium: this is the likeliest reading of the log",
+    "confidence.low": "confidence is low: the log shows only a symptom",
+    "aftermath": "log line {line} is aftermath: {text}",
+    "innocent": "the traceback ends at {file}:{line}, but kernels run asynchronously, so that may "
+    "only be where the error was noticed",
+    "rank": "rank {rank} failed first and the others then lost it, whichever the launcher blames",
+    "bits.float64": "{value} has the bits of the float64 {number}: floats may be read as integers",
+    "bits.float32": "{value} has the bits of float32 {number}: floats may be read as integers",
+    "setup.cuda": "the build is for CUDA {version}",
+    "setup.driver": "the driver supports CUDA up to {version}",
+    "setup.card": "the card has compute capability {version}",
+    "misfit.silent": "the log shows no error, and no finite loss either",
+    "misfit.aftermath": "the error on log line {line} follows from this: kernels that don't run "
+    "leave garbage, so it is no evidence against the data",
+    "misfit.help": "then check the new set-up: trainsan doctor",
+    # Labels and indices
+    "label.title.full": "label {value} is outside the loss's {limit} classes",
+    "label.title.part": "label {value} is outside the loss's classes",
+    "label.title": "a label is outside the loss's classes",
+    "label.note": "with C outputs, a label must be from 0 to C - 1, or equal `ignore_index`",
+    "label.help": f"check the number of classes, and look for labels of -1, C or 255; {_SCAN}",
+    "impossible-label.title": "the device called label {value} negative, so its kernels are wrong",
+    "impossible-label.note": "a working check can't say this; a build that lacks kernels for the "
+    "card does",
+    "impossible-label.help": _DOCTOR,
+    "bce-target.title": "a target of binary cross-entropy is outside 0 to 1",
+    "bce-target.help": f"scale the targets: masks stored as 0 and 255 need dividing; {_SCAN}",
+    "bce-input.title": "an input of binary cross-entropy is outside 0 to 1, or NaN",
+    "bce-input.note": "this loss takes probabilities, not logits",
+    "bce-input.help": f"pass logits to the with-logits form; if there is a sigmoid already, {_RUN}",
+    "embedding.title.full": "{op} got id {value}, outside its table of {limit} rows",
+    "embedding.title.part": "{op} got id {value}, outside its table",
+    "embedding.title": "an id is outside the table of an embedding or index_select",
+    "embedding.help": _FIX_TABLE,
+    "row-lookup.title": "an index is outside the rows of an embedding, index_select or gather",
+    "row-lookup.help": _FIX_TABLE,
+    "gather.title": "an index of gather or scatter is out of range",
+    "gather.note": "one_hot and take_along_dim use this kernel too; it refuses negative indices, "
+    "so padding such as -1 or -100 trips it",
+    "gather.help": _FIX_INDEX,
+    "index.title.full": "index {value} is out of range for a dimension of size {limit}",
+    "index.title.part": "an index of {op} is out of range",
+    "index.title": "an index is out of range",
+    "index.help": _FIX_INDEX,
+    "indexing.title": "an index in tensor indexing, as in x[index], is out of range",
+    "indexing.help": _FIX_INDEX,
+    "compiled-index.title.full": "an index in a compiled kernel is outside its bound of {limit}",
+    "compiled-index.title": "an index in a compiled kernel is out of range",
+    "compiled-index.note": "the kernel stands for an embedding, a gather, indexing or a loss",
+    "compiled-index.help": _RUN,
+    # NaN and Inf
+    "climb.title": "`{name}` climbed from {low} to {high}: the training diverged",
+    "climb.note": "it grew over several steps, so no single op or sample is to blame",
+    "climb.help": "lower the learning rate or warm up longer, clip the gradients, and resume from "
+    "before the climb",
+    "ctc.title.full": "a CTC target needs {value} frames and has {limit}",
+    "ctc.title": "a CTC target does not fit in its input's frames",
+    "ctc.note": _CTC,
+    "ctc.help": _FIX_CTC,
+    "ctc-loss.title": "the CTC loss became inf: a target does not fit in its input's frames",
+    "ctc-loss.note": _CTC,
+    "ctc-loss.help": _FIX_CTC,
+    "anomaly.title": "the gradient of {op} is not finite",
+    "anomaly.note": "sqrt, norm, std, pow, log and acos have no finite slope at the edge of their "
+    "domain, even where their value is finite",
+    "anomaly.help": f"keep the op's input off that edge with a clamp or a small epsilon, or {_RUN}",
+    "forward-nan.title": "NaN or Inf had reached {op} in the forward pass",
+    "forward-nan.note": "anomaly mode checks only the backward pass, and this is where that "
+    f"begins: {_NO_CAUSE}",
+    "forward-nan.help": _RUN,
+    "bad-op.title.full": "{op} gave NaN or Inf",
+    "bad-op.title": "an op gave NaN or Inf",
+    "bad-op.note": "Paddle's check stops at the first such output, even a harmless -inf mask",
+    "bad-op.help": f"check that op's inputs for zero, negative or huge values, or {_RUN}",
+    "nan-input.title": "the input data holds NaN or Inf",
+    "nan-input.help": f"fill in or drop the missing values; {_SCAN}",
+    "nan-state.title": "the model's stored state holds NaN or Inf",
+    "nan-state.help": "start from an earlier checkpoint",
+    "nan-resumed.title": "`{name}` was {value} from the first step after loading a checkpoint",
+    "nan-resumed.note": "the checkpoint may hold NaN, but so may the first batch",
+    "nan-resumed.help": f"try an earlier checkpoint, or {_RUN}",
+    "nan-weights.title.full": "the optimizer wrote NaN or Inf into {name}",
+    "nan-weights.title": "the optimizer wrote NaN or Inf into the weights",
+    "nan-weights.note": "either a gradient was not finite, or the update itself overflowed, as "
+    "Adam's does in float16",
+    "nan-weights.help": f"keep weights and optimizer state in float32, or {_RUN}",
+    "nan-gradient.title.full": "`{name}` became {value} while the loss was still finite",
+    "nan-gradient.title": "a gradient is not finite",
+    "nan-gradient.note": "the log does not name the op",
+    "nan-gradient.help": _RUN,
+    "scale-collapse.title": "the gradients overflow at every loss scale, so no step is applied",
+    "scale-collapse.note": "a scaler backs off now and then in a healthy run; this one never "
+    "recovered",
+    "scale-collapse.help": f"try bfloat16, or {_RUN}",
+    "nan-loss.title.full": "`{name}` went from {before} to {value} with no climb before it",
+    "nan-loss.title": "the loss is NaN or Inf",
+    "nan-loss.note": f"{_NO_CAUSE}: a bad sample, an op outside its domain and a bad gradient one "
+    "step earlier all look like this",
+    "nan-loss.help": _RUN,
+    "zero-loss.title": "the loss is NaN, and is logged as 0",
+    "zero-loss.note": "`Trainer` leaves NaN out of the logged loss, and the gradient norm gives "
+    f"it away; {_NO_CAUSE}",
+    "zero-loss.help": f"try bfloat16 in place of float16, or {_RUN}",
+    "nan-eval.title": "`{name}` stays {value} while the training loss is finite",
+    "nan-eval.help": f"look for a bad or empty evaluation batch, or {_RUN}",
+    "nan-values.title.full": "NaN or Inf reached a check: {exception}",
+    "nan-values.title": "NaN or Inf reached a check",
+    "nan-values.note": "the log shows where it was noticed, not where it was made",
+    "nan-values.help": _RUN,
+    "broadcast.title": "a loss broadcasts its input against a target of another shape",
+    "broadcast.note": "every prediction is then compared with every target",
+    "broadcast.help": "give both the same shape, with squeeze or unsqueeze",
+    # Data
+    "reader.title.full": "loading the data raised {exception}",
+    "reader.title": "loading the data failed",
+    "reader.help": f"mend the sample or the code that reads it; {_SCAN}",
+    "ragged.title": "the samples can't be collated into a batch: {exception}",
+    "ragged.help": f"pad or resize the samples, or pass a `collate_fn`; {_SCAN}",
+    "shared-memory.title": "the loader's workers ran out of shared memory",
+    "shared-memory.note": "workers hand batches over through /dev/shm; no sample is at fault",
+    "shared-memory.help": "enlarge it (`docker run --shm-size=8g`), or use fewer workers",
+    "open-files.title": "the loader ran out of file descriptors",
+    "open-files.help": "raise `ulimit -n`, or clone the tensors that you keep from batches",
+    "worker-start.title": "the loader's workers could not start properly",
+    "worker-start.help": 'keep CUDA out of datasets, and train under `if __name__ == "__main__"`',
+    "worker-killed.title": "a loader worker was killed, most likely for lack of host memory",
+    "worker-killed.help": _LESS_HOST,
+    "worker-died.title": "a loader worker died",
+    "worker-died.note": _NO_CAUSE,
+    "worker-died.help": f"load with no workers to see the error, or {_RUN}",
+    "loader-timeout.title": "the loader gave no batch for {value} seconds",
+    "loader-timeout.help": _RUN,
+    "queue-killed.title": "the data reader raised an exception that is not in this log",
+    "queue-killed.note": f"the killed queue is only the aftermath: {_NO_CAUSE}",
+    "queue-killed.help": f"look further up in the full log, or {_RUN}",
+    "substituted.title": "the dataset swallowed an error and delivered another sample",
+    "substituted.help": f"mend or remove the sample; {_SCAN}",
+    # Tensors
+    "device.title.full": "an op got tensors on different devices: {exception}",
+    "device.title": "an op got tensors on different devices",
+    "device.help": "move the model and every tensor of the batch to the same device",
+    "feed.title.full": "the feed `{name}` does not match the program",
+    "feed.title": "a feed does not match the program",
+    "feed.help": "give the array the shape and dtype that the program declares",
+    "dtype.title": "an op refused a dtype: {exception}",
+    "dtype.help": "cast the tensor: class labels and ids to int64, inputs to the weights' dtype",
+    "shape.title": "an op refused a shape: {exception}",
+    "shape.help": "compare the shapes that reach this line with what the layer was built for",
+    "checkpoint-shape.title": "the checkpoint's shapes do not match the model's",
+    "checkpoint-shape.help": "build the model as it was saved, or leave those entries out",
+    # The machine
+    "device-memory.title": "the GPU ran out of memory",
+    "device-memory.help": f"{_LESS_MEMORY}; if it ran for a while first, look for tensors that "
+    "are kept across steps",
+    "library-memory.title": "cuBLAS or cuDNN could not get GPU memory",
+    "library-memory.note": "an earlier failed kernel can show like this too",
+    "library-memory.help": _LESS_MEMORY,
+    "host-memory.title": "the host ran out of memory",
+    "host-memory.help": _LESS_HOST,
+    "killed.title": "the process was killed by SIGKILL, most likely for lack of host memory",
+    "killed.note": "`dmesg` or the scheduler's accounting would confirm it",
+    "killed.help": _LESS_HOST,
+    "no-kernels.title": "the build has no kernels that run on this card",
+    "no-kernels.help": _DOCTOR,
+    "driver.title": "the NVIDIA driver does not fit the build",
+    "driver.help": f"update the driver and reboot, or use a build for an older CUDA; {_DOCTOR}",
+    "no-gpu.title": "the framework can't use the GPU that was asked for: {exception}",
+    "no-gpu.help": f"check CUDA_VISIBLE_DEVICES; {_DOCTOR}",
+    "libraries.title": "a native library is missing, or is not the one that the build needs",
+    "libraries.help": f"install the framework and its extensions for one CUDA version; {_DOCTOR}",
+    # Processes
+    "hardware.title": "the GPU reported a hardware fault",
+    "hardware.help": "try another card, and look for Xid errors in `dmesg`",
+    "device-assert.title": "a kernel's assert failed, and the log does not say what it checked",
+    "device-assert.note": f"{_NO_CAUSE}; it is usually an index or a label out of range, and the "
+    "assert goes to the process's standard error, which a notebook does not show",
+    "device-assert.help": f"run a batch on the CPU, or {_RUN}",
+    "illegal-access.title": "a kernel made an illegal memory access",
+    "illegal-access.note": f"{_NO_CAUSE}; it is often an index out of range, in an embedding or "
+    "another op that does not check",
+    "illegal-access.help": f"run a batch on the CPU, or {_RUN}",
+    "device-error.title.full": "the GPU's context failed: {exception}",
+    "device-error.title": "the GPU's context failed",
+    "device-error.note": f"{_NO_CAUSE}: an earlier bad kernel, full memory and a build that does "
+    "not fit all end like this",
+    "device-error.help": f"check the machine with `trainsan doctor`, then {_RUN}",
+    "collective-timeout.title.full": "ranks waited {value} ms in {op} for a rank that never came",
+    "collective-timeout.title": "ranks timed out waiting for one another",
+    "collective-timeout.note": "those that report the timeout were waiting; the log does not show "
+    "what held the other up",
+    "collective-timeout.help": "look for uneven batch counts or work that only one rank does, or "
+    "use `trainsan run`, which shows every stalled thread's stack",
+    "interrupted.title": "the run was interrupted while it was waiting",
+    "interrupted.help": "if it had hung, `trainsan run` shows every stalled thread's stack",
+    "signal.title": "the process crashed in native code",
+    "signal.note": _NO_CAUSE,
+    "signal.help": f"check the machine with `trainsan doctor`, then {_RUN}",
+    "peer-lost.title": "this process lost its connection to another",
+    "peer-lost.note": f"{_NO_CAUSE}: the other process failed first",
+    "peer-lost.help": "explain the logs of all ranks together: cat *.log | trainsan explain",
+    "scheduler.title": "the scheduler ended the job",
+    "scheduler.help": "resume from a checkpoint, with a longer time limit if that ran out",
+    "died.title": "a process died without saying why",
+    "died.note": _NO_CAUSE,
+    "died.help": f"look further up in the full log and in each rank's own, or {_RUN}",
+    "exception.title": "the run ended with {exception}",
+    "exception.note": "this is not a training fault that trainsan knows",
+    "exception.help": "start from the line that raised it",
+}
