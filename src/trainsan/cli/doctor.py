@@ -1,0 +1,35 @@
+"""`trainsan doctor`"""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from trainsan.cli.explain import present
+from trainsan.doctor.checks import examine
+from trainsan.doctor.host import read_host
+from trainsan.doctor.probing import probe
+from trainsan.report.terminal import emit, plain
+from trainsan.wording import say
+
+_FRAMEWORKS = ("torch", "paddle")
+
+
+@click.command(help=say("doctor.usage"))
+@click.option("--json", "as_json", is_flag=True, help=say("explain.usage.json"))
+@click.option("--python", metavar="PATH", default=sys.executable, help=say("doctor.usage.python"))
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.IntRange(1, 86400),
+    default=180,
+    show_default=True,
+    help=say("doctor.usage.timeout"),
+)
+def command(as_json: bool, python: str, timeout: int) -> int:
+    report = examine(read_host(), {name: probe(python, name, timeout) for name in _FRAMEWORKS})
+    if not as_json:
+        for row in report.watched["checks"]:
+            emit(f"{row['status']:<8} {row['check']:<15} {plain(row['detail'])}\n", sys.stdout)
+    return present(report, as_json)

@@ -1,0 +1,1 @@
+"""`trainsan doctor`: whether an environment can train."""
