@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
+from operator import attrgetter
 
+from trainsan.explain.lines import any_within
 from trainsan.explain.readings import Measure, Reading
 from trainsan.findings.model import Kind
 
 _MAIN = re.compile(r"(?:(?:train\w*|total|avg|mean|running|batch|lm)[ _/.]?)?(?:loss|cost|损失值?)")
-_SKIPPED = re.compile(r"skip|跳过", re.IGNORECASE)
+_PLACE = attrgetter("place")
 _WINDOW = 400
 
 
@@ -29,33 +31,37 @@ class Turn:
 
 
 class Curves:
-    def __init__(self, readings: list[Reading]) -> None:
+    def __init__(self, readings: list[Reading], skips: list[float]) -> None:
+        """`skips` are the places at which the script says that it passes over a step."""
         self.readings = readings
+        self._skips = skips
         self._series: dict[tuple[Measure, str], list[Reading]] = defaultdict(list)
         for reading in readings:
             series = self._series[reading.measure, reading.name]
             # A progress bar prints each value many times over.
             if not (series and reading.finite and 0 != series[-1].value == reading.value):
                 series.append(reading)
+        mains = (s for s in self._of("loss") if _MAIN.fullmatch(s[0].name) and s[-1].finite)
+        # Up to here, two more finite values of the whole loss are still to come.
+        self._main_finite_until = max((s[-2].place for s in mains if len(s) > 1), default=-1)
 
-    def progress(self) -> list[int]:
-        """For each new, finite training loss, the order of its line."""
-        return sorted(r.said.order for series in self._of("loss") for r in series if r.finite)
-
-    def has_sound_gradients(self) -> bool:
-        return any(series[-1].finite for series in self._of("gradient"))
+    def progress(self) -> list[float]:
+        """The place of each new training loss that is finite and not 0."""
+        return sorted(
+            r.place for series in self._of("loss") for r in series if r.finite and r.value
+        )
 
     def turn(self, *, uses_ctc: bool, ended_nonfinite: bool) -> Turn | None:
         """`ended_nonfinite` says that an error shows NaN which the numbers may not have reached."""
         loss, gradient = self._onset("loss", 1), self._onset("gradient", 1)
         stuck = self._onset("gradient", 3) or self._zeroed(gradient)
         collapse = self._collapsed_scale()
-        first = min(filter(None, [loss, stuck, collapse]), key=_place, default=None)
+        first = min(filter(None, [loss, stuck, collapse]), key=_PLACE, default=None)
         if uses_ctc and (infinite := self._infinite_ctc()) and not self._climb(infinite, True):
             return self._sudden("ctc-loss", "ctc-infeasible", infinite)
         if climb := self._climb(first, bool(first) or ended_nonfinite):
             return climb
-        if gradient and loss and gradient.said.order < loss.said.order and self._sound_at(gradient):
+        if gradient and loss and self._came_first(gradient, loss):
             return self._sudden("nan-gradient", "nonfinite-backward", gradient)
         if loss:
             return self._sudden("nan-loss", "nonfinite-forward", loss)
@@ -77,21 +83,20 @@ class Curves:
         starts = []
         for series in self._of(measure):
             run = list(takewhile(lambda reading: not reading.finite, reversed(series)))
-            passed_over = len(run) < 3 and any(_SKIPPED.search(r.said.text) for r in run)
+            passed_over = len(run) < 3 and any(map(self._skipped, run))
             if len(run) >= at_least and not passed_over and not self._outlived(run):
                 starts.append(run[-1])
-        return min(starts, key=_place, default=None)
+        return min(starts, key=_PLACE, default=None)
+
+    def _skipped(self, reading: Reading) -> bool:
+        return any_within(self._skips, reading.said.order - 0.5, reading.said.order + 1.5)
 
     def _outlived(self, run: list[Reading]) -> bool:
         """Whether the training went on: after a stray mention, or beside a NaN part of the loss."""
         if run[0].measure != "loss":
             return False
-        since = _place(run[0] if _MAIN.fullmatch(run[0].name) else run[-1])
-        return any(
-            series[-1].finite and sum(_place(r) > since for r in series[-2:]) == 2
-            for series in self._of("loss")
-            if _MAIN.fullmatch(series[0].name)
-        )
+        since = (run[0] if _MAIN.fullmatch(run[0].name) else run[-1]).place
+        return self._main_finite_until > since
 
     def _zeroed(self, gradient: Reading | None) -> Reading | None:
         """The Transformers `Trainer` leaves NaN out of its average, and so prints a loss of 0."""
@@ -100,16 +105,19 @@ class Curves:
         zeros = [s for s in self._of("loss") if len(s) > 1 and s[-1].value == s[-2].value == 0]
         return gradient if zeros else None
 
-    def _sound_at(self, gradient: Reading) -> bool:
-        return any(
-            r.measure == "loss" and r.finite and r.said is gradient.said for r in self.readings
+    def _came_first(self, gradient: Reading, loss: Reading) -> bool:
+        """Whether the gradient went bad a step before the loss, whichever is printed first."""
+        both = [r for r in self.readings if r.measure in ("loss", "gradient")]
+        between = (r for r in both if gradient.place < r.place < loss.place)
+        return gradient.place < loss.place and (
+            both[0].measure == "loss" or any(r.measure == "loss" for r in between)
         )
 
     def _collapsed_scale(self) -> Reading | None:
         """A scaler backs off now and then. Here it has run out of room."""
         for series in self._of("scale"):
             last = series[-1]
-            went_on = sum(order > last.said.order for order in self.progress()) > 3
+            went_on = sum(place > last.place for place in self.progress()) > 3
             if len(series) > 2 and last.value <= (1e-3 if went_on else 1):
                 return last
         return None
@@ -117,11 +125,11 @@ class Curves:
     def _infinite_ctc(self) -> Reading | None:
         """An impossible target gives Inf, not NaN, and may do so for one batch only."""
         bad = next((r for r in self.readings if r.measure == "loss" and not r.finite), None)
-        return bad if bad and bad.value == math.inf and not _SKIPPED.search(bad.said.text) else None
+        return bad if bad and bad.value == math.inf and not self._skipped(bad) else None
 
     def _climb(self, end: Reading | None, overflowed: bool) -> Turn | None:
         for series in [*self._of("loss"), *(self._of("gradient") if overflowed else [])]:
-            finite = [r for r in series if r.finite and (not end or _place(r) < _place(end))]
+            finite = [r for r in series if r.finite and (not end or r.place < end.place)]
             sample = finite[:: len(finite) // _WINDOW + 1][:-1] + finite[-1:]
             for values in (finite[-_WINDOW // 8 :], finite[-_WINDOW:], sample):
                 if rise := _rise(values, _least_growth(series, overflowed)):
@@ -136,15 +144,11 @@ class Curves:
         return None
 
     def _sudden(self, story: str, kind: Kind, at: Reading) -> Turn:
-        earlier = [r for r in self._series[at.measure, at.name] if _place(r) < _place(at)]
+        earlier = [r for r in self._series[at.measure, at.name] if r.place < at.place]
         facts: dict[str, object] = {"name": at.name, "value": f"{at.value:g}"}
         if before := [reading for reading in earlier if reading.finite][-2:]:
             facts["before"] = f"{before[-1].value:g}"
         return Turn(story, kind, at, [*before, at], facts)
-
-
-def _place(reading: Reading) -> tuple[int, int]:
-    return reading.said.order, reading.column
 
 
 def _least_growth(series: list[Reading], overflowed: bool) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -20,9 +21,11 @@ UNKNOWN = Signature("exception", "crash", (), confidence="medium")
 _INTERRUPTED = Signature("interrupted", "stall", (), role="warning", confidence="low")
 _WAITS = re.compile(r"wait|acquire|select|_?poll|_?recv\w*|barrier|all_\w+|join|_?try_get_data")
 _ROOTS = re.compile(r"<module>|_run_module_as_main|_bootstrap\w*|_worker_loop")
+_CELL = re.compile(r"Cell In|<ipython-input")
 # Exceptions that only carry another, whose own line follows.
 _WRAPPERS = re.compile(r"Caught \w+ in |DataLoader worker\(\d+\) caught|-- Process \d+ terminated")
 _DETAIL = re.compile(r"^\[(?:Hint: Expected|operator <)|^\w+Error: |[Bb]ut received|size mismatch")
+_SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated with the following error")
 _MOST_MATCHES = 2000
 
 
@@ -41,9 +44,20 @@ class Event:
         return self.said.order
 
     @property
+    def place(self) -> float:
+        return self.said.place(self.column)
+
+    @property
+    def asynchronous(self) -> bool:
+        """Whether a kernel failed, with no say in where the traceback ends."""
+        raised_at_once = self.signature.role == "cause" and self.raised and self.calls
+        return self.signature.on_device and not raised_at_once
+
+    @property
     def uncaught(self) -> bool:
         """Whether its traceback reaches up to where a script or a thread begins."""
-        return bool(self.calls and _ROOTS.fullmatch(self.calls[0].frame.function))
+        top = self.calls[0].frame if self.calls else None
+        return bool(top and (_ROOTS.fullmatch(top.function) or _CELL.match(top.file)))
 
 
 def read_events(lines: list[Line], stacks: Stacks) -> list[Event]:
@@ -63,7 +77,10 @@ def read_events(lines: list[Line], stacks: Stacks) -> list[Event]:
             best.pop(raised.said.order, None)
         elif signature := _classify(raised, known):
             best[raised.said.order] = Event(signature, raised.said, 0, {}, raised, raised.calls)
+    spawned = next(((x.order, m[1]) for x in lines if (m := _SPAWNED.search(x.text))), None)
     for event in best.values():
+        if spawned and event.order > spawned[0]:
+            event.facts.setdefault("rank", spawned[1])
         if event.raised:
             below = lines[event.order + 1 : event.order + 4]
             message = [x for x in below if stacks.part_of.get(x.order) is event.raised]
@@ -92,8 +109,9 @@ def _classify(raised: Raised, known: Event | None) -> Signature | None:
         return READER if plain and raised.in_loader else None
     if raised.in_loader or "DataLoader worker" in raised.message:
         return READER
-    # A bare "Error: ..." is as often a library's chatter.
-    return UNKNOWN if raised.calls or raised.type not in ("Error", "Exception") else None
+    # With no frames, "Error: ..." or "RelativeError: 0.2" is as often chatter.
+    real = "." in raised.type or (raised.type != "Exception" and hasattr(builtins, raised.type))
+    return UNKNOWN if raised.calls or real else None
 
 
 def _matches(lines: list[Line], stacks: Stacks) -> Iterator[Event]:

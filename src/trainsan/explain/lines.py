@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -12,8 +13,9 @@ from trainsan.findings.model import Json
 
 EXCEPTION = (
     r"(?:[A-Za-z_]\w{0,40}\.){0,8}(?:(?:[A-Z]\w{0,60})?(?:Error|Exception)|EnforceNotMet"
-    r"|KeyboardInterrupt|StopIteration|BadZipFile)"
+    r"|KeyboardInterrupt|StopIteration|BadZipFile|(?<=\.)error)"
 )
+TIME = r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d"
 _LONGEST, _QUOTED = 2000, 400
 
 # Colour, also after a paste has lost or spelled out the escape character.
@@ -30,9 +32,10 @@ _ESCAPED_NEWLINE = re.compile(
     rf"(?:\\r)?\\n(?=[\s'\"\\\[{{]|$|Traceback|Original|During|The above|{EXCEPTION}:)|<br ?/?>"
 )
 _ESCAPED_QUOTE = re.compile(r"\\(['\"])")
+_BARE_BAR = re.compile(r"\d{1,3}%\|[^|]*\| ?\d+/\d+ \[[^\]=]*\]")
 _RANK = re.compile(r"\[(?:rank|default)(\d{1,6})\]:|\[\d{1,6},(\d{1,6})\]<std(?:out|err)>:")
 _PREFIX = re.compile(
-    r"(?:> ?)*(?:\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]{0,10}Z?\]? (?:std(?:out|err) F )?)?"
+    rf"(?:> ?)*(?:\[?(?P<stamp>{TIME})[.,\d]{{0,10}}Z?\]? (?:std(?:out|err) F )?)?"
     r"(?:\(\w{1,40} pid=\d+[^)]{0,40}\)|[\w.-]{1,40}[_-]\d+ +\| |(?P<task> *\d{1,4}): "
     r"|(?:[a-z][a-z-]{0,30}\d+|[\d.]{7,15}): (?=\s|Traceback|\[|\w+Error)|python3?(?:\.exe)? : )?"
 )
@@ -40,23 +43,29 @@ _PREFIX = re.compile(
 _STARTS = re.compile(
     r"(?<!C\+\+ )Traceback \(most recent call last\)|File \"[^\"]{1,300}\", line \d"
     r"|File \S{1,300}:\d+, in |Cell In ?\[\d|<ipython-input-[\w-]{1,40}> in "
-    r"|(?<!\S)(?<!File )\S{1,300}\.(?:py in [\w<]|cuh?:\d+: )|(?<!\S)-{1,4}> ?\d+ "
+    r"|(?<!\S)(?<!File )\S{1,300}\.(?:py(?::\d+)? in [\w<]|cuh?:\d+: )"
+    r"|(?<!\S)(?:-{1,4}>|\u2771) ?\d+ "
     rf"|(?<![\w.'\"(])(?<!except )(?<!Caught )(?<!caught ){EXCEPTION}(?=:(?!:)| +Traceback)"
     r"|(?<!\S)(?:KeyboardInterrupt|Killed(?= |$)(?<!: Killed)(?<!l Killed))"
     r"|(?<!\S)[IWEF]\d{4} \d\d:|During handling of the above|The above exception was"
     r"|Exception (?:ignored|in thread)|CUDA kernel errors might|\(Triggered internally"
     r"|Process finished with|terminate called|Segmentation fault \(|Fatal Python error"
-    r"|(?:slurmstepd|srun): |\[operator <"
+    r"|(?:slurmstepd|srun): |\[operator <|C\+\+ Call ?[sS]tacks|Error Message Summary"
 )
 
 
-@dataclass
+@dataclass(slots=True)
 class Line:
     order: int  # its place among the lines that were kept
     number: int  # in the file
     text: str
     rank: int | None = None
+    stamp: str | None = None  # the date and time that stood before it
     is_code: bool = False  # part of a traceback's listing, so not something that happened
+
+    def place(self, column: int) -> float:
+        """Where a column stands in the whole log."""
+        return self.order + column / (_LONGEST * 4)
 
     def quoted(self, around: int = 0) -> Json:
         start = max(min(around - _QUOTED // 2, len(self.text) - _QUOTED), 0)
@@ -69,12 +78,14 @@ def read_lines(pieces: Iterable[tuple[int, bytes]]) -> list[Line]:
     lines: list[Line] = []
     for first, data in pieces:
         for number, raw in enumerate(data.split(b"\n"), first):
-            for rank, text in _messages(decode(raw.replace(b"\0", b""))):
-                lines.append(Line(len(lines), number, text, rank))
+            for rank, stamp, text in _messages(decode(raw.replace(b"\0", b""))):
+                if not _BARE_BAR.fullmatch(text):
+                    lines.append(Line(len(lines), number, text, rank, stamp))
     return lines
 
 
-def _messages(text: str) -> Iterator[tuple[int | None, str]]:
+def _messages(text: str) -> Iterator[tuple[int | None, str | None, str]]:
+    """Each with its rank and its stamp."""
     text = _ENTITY.sub(lambda match: html.unescape(match[0]), _NOISE.sub("", text))
     for part in text.translate(_LOOKALIKES).split("\r"):
         prefix = _PREFIX.match(part)
@@ -85,7 +96,7 @@ def _messages(text: str) -> Iterator[tuple[int | None, str]]:
         for rank, said in zip(ranks, [first, *rest[2::3]], strict=True):
             for message in _ESCAPED_NEWLINE.split(said):
                 message = " ".join(_ESCAPED_QUOTE.sub(r"\1", message).split())
-                yield from ((rank, piece) for piece in _broken_up(message))
+                yield from ((rank, prefix["stamp"], piece) for piece in _broken_up(message))
 
 
 def _broken_up(text: str) -> Iterator[str]:
@@ -99,3 +110,17 @@ def _broken_up(text: str) -> Iterator[str]:
         if piece := text[start:end].strip():
             yield piece
         start = end
+
+
+def places(lines: list[Line], pattern: re.Pattern[str]) -> list[float]:
+    """Where a lower-case pattern is said, in ascending order."""
+    return [
+        line.place(match.start())
+        for line in lines
+        if not line.is_code
+        for match in pattern.finditer(line.text.lower())
+    ]
+
+
+def any_within(ascending: list[float], low: float, high: float) -> bool:
+    return bisect_right(ascending, high) > bisect_right(ascending, low)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
+from itertools import pairwise
 
 from trainsan.explain.events import Event
-from trainsan.explain.lines import Line
+from trainsan.explain.lines import TIME, Line
 from trainsan.explain.signatures.entry import Signature
 from trainsan.explain.tracebacks import read_stacks
 from trainsan.findings.model import Kind
@@ -30,6 +33,8 @@ def refined(event: Event, events: list[Event], lines: list[Line]) -> Event:
         return _checked_op(event, events)
     if story == "device-assert" and any(_BLOCKING.search(line.text) for line in lines):
         return _blocking(event)
+    if story == "scheduler":
+        return _silence_before(event, lines)
     if story == "label" and "lower bound" in event.said.text and _is_positive(event):
         return _retold(event, "impossible-label", "environment")
     if story in ("embedding", "index") and not event.signature.on_device:
@@ -84,6 +89,24 @@ def _checked_op(event: Event, events: list[Event]) -> Event:
         return replace(event, signature=Signature("anomaly", "nonfinite-backward", ()))
     if _OPTIMIZERS.fullmatch(op):
         return _retold(event, "nan-weights", "nonfinite-update")
+    return event
+
+
+def _silence_before(event: Event, lines: list[Line]) -> Event:
+    """A job that met its time limit long after its last word had hung."""
+    dated = {
+        time: line
+        for line in lines[: event.order + 1]
+        for time in re.findall(TIME, line.text) or filter(None, [line.stamp])
+    }
+    latest = list(dated)[-50:]
+    with suppress(ValueError):  # not a real date, or too few of them
+        times = [datetime.fromisoformat(time.replace("/", "-")) for time in latest]
+        *usual, last = ((late - early).total_seconds() for early, late in pairwise(times))
+        if dated[latest[-1]] is event.said and last > max(10 * max(usual), 600):
+            facts = {"minutes": f"{last / 60:.0f}"}
+            stall = _retold(event, "silent", "stall")
+            return replace(stall, facts=facts, sequel=[dated[latest[-2]]])
     return event
 
 

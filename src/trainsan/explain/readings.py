@@ -15,7 +15,7 @@ _VALUE = r"[-+]?(?:nan|inf(?:inity)?|\d{1,3}(?:,\d{3})+\.\d+|\d+(?:\.\d*)?(?:e[-
 _READING = re.compile(
     r"(?P<name>loss|损失值?|cost|grad(?:ient)?[ _-]?norm|gnorm)(?P<suffix>[\w/.-]{0,24}?)"
     r"(?: ?\(\w{1,12}\))?(?:['\"\]]? ?[:=为是] ?| is:? | |(?<=[失值]))['\"\[ ]{0,3}"
-    rf"(?:tensor\(\[*|array\(\[*)?(?P<value>{_VALUE})(?![a-z\d/%]|\.\d| ?m?s\b)",
+    rf"(?:tensor\(\[*|array\(\[*)?(?P<value>{_VALUE})(?![a-z\d/%]|(?<!nan)\.\d| ?m?s\b)",
     re.ASCII,
 )
 _QUALIFIER = re.compile(
@@ -36,6 +36,10 @@ class Reading(NamedTuple):
     value: float
     said: Line
     column: int
+
+    @property
+    def place(self) -> float:
+        return self.said.place(self.column)
 
     @property
     def finite(self) -> bool:

@@ -6,6 +6,7 @@ lead-up to where the loss stopped being finite. A small log is kept whole.
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -18,9 +19,11 @@ from trainsan.explain.readings import holds_nonfinite_loss
 from trainsan.explain.source import decode
 
 _HEAD, _TAIL, _LEAD_UP = 8, 16, 8  # in blocks
-_MOST_KEPT = 128  # blocks kept for cues, of first sights and of last sights each
+_MOST_KEPT = 63  # blocks kept for cues, of first sights and of last sights each
 _OVERLAP = 128
 _GRAM, _STRIDE, _BITS = 8, 4, 17
+_SHORTEST_CUE = _GRAM + _STRIDE - 1  # a shorter one is seen only in what is kept anyway
+_NONFINITE = re.compile(rb"nan|inf(?!o)")
 
 
 class Block(NamedTuple):
@@ -43,10 +46,8 @@ class _Cues:
     """
 
     def __init__(self, cues: Iterable[str]) -> None:
-        encoded = sorted({cue.encode() for cue in cues})
-        self._short = [cue for cue in encoded if len(cue) < _GRAM + _STRIDE - 1]
-        self._long = [cue for cue in encoded if cue not in self._short]
-        grams = [_hashes(cue[shift:]) for cue in self._long for shift in range(_STRIDE)]
+        self._cues = sorted({raw for cue in cues if len(raw := cue.encode()) >= _SHORTEST_CUE})
+        grams = [_hashes(cue[shift:]) for cue in self._cues for shift in range(_STRIDE)]
         self._firsts = np.array([hashes[0] for hashes in grams], np.int64)
         self._lasts = np.array([hashes[-1] for hashes in grams], np.int64)
 
@@ -54,7 +55,7 @@ class _Cues:
         table = np.zeros(1 << _BITS, np.bool_)
         table[_hashes(text)] = True
         likely = set((np.flatnonzero(table[self._firsts] & table[self._lasts]) // _STRIDE).tolist())
-        return [cue for cue in self._short + [self._long[i] for i in likely] if cue in text]
+        return [self._cues[index] for index in sorted(likely) if self._cues[index] in text]
 
 
 def _hashes(text: bytes) -> NDArray[np.int64]:
@@ -115,7 +116,10 @@ def _ends_nonfinite(text: bytes) -> bool | None:
     """Whether the last losses in the text are NaN or infinite; None if it shows none there."""
     last = text.rfind(b"loss", 0, -_OVERLAP)
     end = last + _OVERLAP if last >= 0 else len(text)
-    return holds_nonfinite_loss(decode(text[max(end - 3 * _OVERLAP, 0) : end]))
+    ending = text[max(end - 3 * _OVERLAP, 0) : end]
+    if last >= 0 and not _NONFINITE.search(ending):
+        return False
+    return holds_nonfinite_loss(decode(ending))
 
 
 def _joined(blocks: list[Block]) -> Excerpt:

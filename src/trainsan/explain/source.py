@@ -103,17 +103,19 @@ def decode(raw: bytes) -> str:
     if text.count("\ufffd") * 4 < high:
         return text
     in_pairs = sum(map(len, _HIGH_RUN.findall(raw)))
-    return raw.decode("gb18030" if in_pairs * 3 > high * 2 else "cp1252", "replace")
+    return raw.decode("gb18030" if in_pairs * 2 > high else "cp1252", "replace")
 
 
 def _wide_encoding(head: bytes) -> str | None:
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) / 8, 8 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+    letters = {
+        encoding: len(re.findall("[a-z ]", head.decode(encoding, "ignore")))
+        for encoding in ("utf-16-le", "utf-16-be")
+    }
+    likelier = max(letters, key=letters.__getitem__)
+    return likelier if letters[likelier] * 16 > len(head) else None
 
 
 def _is_binary(head: bytes) -> bool:

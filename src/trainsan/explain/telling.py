@@ -36,7 +36,7 @@ def of_event(event: Event, events: list[Event]) -> Finding:
     if signature.kind in _ABOUT_NUMBERS:
         finding.notes += _as_floats(event.facts.get("value", ""))
     quotes = [*_quotes(event), *_clues(finding, events)]
-    if signature.on_device:
+    if event.asynchronous:
         finding.notes += _innocent_line(event, events)
     elif call := users_call(event.calls):
         finding.file, finding.function = call.frame.file, call.frame.function or None
@@ -165,7 +165,7 @@ def _aftermath(event: Event, events: list[Event]) -> list[str]:
         if other.order > event.order and other.signature.role in ("lead", "echo")
     }
     notes = [_set_aside(other) for other in sorted(later.values(), key=lambda e: e.order)[:2]]
-    if "peer-lost" in later and event.said.rank is not None:
+    if event.said.rank is not None and any(o.said.rank != event.said.rank for o in later.values()):
         notes.append(say("explain.rank", rank=event.said.rank))
     return notes
 

@@ -13,7 +13,7 @@ _FRAMES = [
     re.compile(pattern)
     for pattern in (
         rf"File \"(?P<file>[^\"]+)\", line (?P<line>\d{{1,9}})(?:,? in {_FUNCTION})?(?P<code>.*)",
-        rf"(?:File )?(?P<file>\S+\.py):(?P<line>\d{{1,9}}),? in {_FUNCTION}(?:\(.*|$)",
+        rf"(?:File )?(?P<file>\S+\.py):(?P<line>\d{{1,9}}),? in {_FUNCTION}(?:\(|$| \d)",
         rf"(?P<file>Cell In ?\[\d+\]), line (?P<line>\d{{1,9}})(?:, in {_FUNCTION})?",
         rf"(?P<file>\S+\.py|<ipython-input-[\w-]+>) in {_FUNCTION}(?:\(|$| \d)",
     )
@@ -25,6 +25,7 @@ _RAISED = re.compile(rf"(?P<type>{EXCEPTION})(?::(?P<message>.*)|$)")
 _ANY_RAISED = re.compile(
     r"(?P<type>(?:\w+\.)*[A-Z][a-z]+[A-Z]\w+|_?queue\.Empty)(?:: (?P<message>.*)|$)"
 )
+_PROGRESS_BAR = re.compile(r"\d%\|")
 _IGNORED = re.compile(r"Exception ignored|--- Logging error|Error in atexit")
 _LIBRARY = re.compile(
     r"[/\\](?:site|dist)-packages[/\\]|[/\\]lib(?:64)?[/\\]python[\d.]+[/\\]|^<(?:frozen|string)"
@@ -108,6 +109,8 @@ class _Reader:
         self._ignored = False
 
     def read(self, line: Line) -> None:
+        if _PROGRESS_BAR.search(line.text) and not _RAISED.match(line.text):
+            return
         self._idle += 1
         if _IGNORED.match(line.text):
             self._ignored = True
@@ -136,6 +139,8 @@ class _Reader:
         if self._open and not self._open.message and self._idle == 1:
             self._open.message = line.text  # "OSError:" and "InvalidArgumentError: ..." are one
         else:
+            if self._calls and self._calls[0].frame.function.endswith("pend_op"):
+                self._calls.reverse()  # Paddle 1.x lists where an op was made innermost first
             self._open = Raised(match["type"], message, line, self._calls, self._ignored)
             self._stacks.raised.append(self._open)
         self._stacks.part_of[line.order] = self._open

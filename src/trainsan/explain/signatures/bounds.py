@@ -225,6 +225,7 @@ SIGNATURES = (
             "vocab_size",
             "vocab size",
             "num_embeddings",
+            "min {n} max {n}",
         ),
         role="clue",
     ),

@@ -42,7 +42,6 @@ SIGNATURES = (
             "OUT_OF_MEMORY",
             "crashed after using all available RAM",
             "due to the node running low on memory",
-            "^MemoryError",
         ),
     ),
     Signature(
@@ -51,6 +50,8 @@ SIGNATURES = (
         ("CUDA out of memory", "OutOfMemoryError", "ResourceExhaustedError"),
         in_exception=True,
     ),
+    # Paddle raises it for the GPU too, and says so further down.
+    Signature("host-memory", "out-of-memory", ("^MemoryError",), role="lead"),
     Signature(
         "library-memory",
         "out-of-memory",

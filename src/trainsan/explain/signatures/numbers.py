@@ -41,7 +41,7 @@ SIGNATURES = (
         ),
     ),
     Signature(
-        "nan-input",
+        "nan-array",
         "nonfinite-input",
         (
             "Input contains NaN",
@@ -91,7 +91,7 @@ SIGNATURES = (
         "nan-weights",
         "nonfinite-update",
         (
-            "Detected nan and/or inf values in `{name}`",
+            "Detected nan and/or inf values in `{parameter}`",
             "nan* after optimizer.step",
             "nan* after optimizer step",
             "nan* after the optimizer step",
@@ -137,6 +137,7 @@ SIGNATURES = (
             "The loss returned in `training_step` is",
             "loss become infinite or NaN",
             "Training has diverged",
+            "= nan is not finite",
             "non-finite loss, ending training",
         ),
         confidence="low",
@@ -182,6 +183,51 @@ SIGNATURES = (
         "loss-misuse",
         ("is different to the input size * This will likely lead",),
         role="warning",
+    ),
+    # These three also decide the kind of a loss that turned NaN with no climb.
+    Signature(
+        "clue",
+        "nonfinite-input",
+        (
+            "input* nan: True",
+            "input* nan=True",
+            "input* nan? True",
+            "batch has nan: True",
+            "inputs contain nan",
+            "input contains nan",
+            "nan values in column",
+            "nan in input batch",
+            "nan found in input",
+            "input min nan",
+            "input min=nan",
+            "input mean nan",
+            "input mean=nan",
+        ),
+        role="clue",
+    ),
+    Signature(
+        "clue",
+        "nonfinite-state",
+        (
+            "running_var: nan",
+            "running_var nan",
+            "running_var tensor([nan",
+            "running_mean: nan",
+            "running_mean tensor([nan",
+        ),
+        role="clue",
+    ),
+    Signature(
+        "clue",
+        "nonfinite-update",
+        (
+            ".half()* Adam",
+            "Adam* .half()",
+            "float16 weights* Adam",
+            "Adam* pure fp16",
+            "pure fp16* Adam",
+        ),
+        role="clue",
     ),
     Signature(
         "clue",

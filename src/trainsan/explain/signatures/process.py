@@ -46,8 +46,8 @@ SIGNATURES = (
         "crash",
         (
             "unspecified launch failure",
-            "CUDNN_STATUS_",
-            "CUBLAS_STATUS_",
+            "error: CUDNN_STATUS_",
+            "error: CUBLAS_STATUS_",
             "cublas runtime error",
             "cuda runtime error",
             "unable to find an engine to execute",
@@ -60,7 +60,7 @@ SIGNATURES = (
     Signature(
         "device-error",
         "crash",
-        ("CUDA error:", "CUDA error("),
+        ("CUDA error:", "CUDNN_STATUS_", "CUBLAS_STATUS_", "CUDA error("),
         role="lead",
         confidence="low",
         on_device=True,
