@@ -57,7 +57,7 @@ class Curves:
         stuck = self._onset("gradient", 3) or self._zeroed(gradient)
         collapse = self._collapsed_scale()
         first = min(filter(None, [loss, stuck, collapse]), key=_PLACE, default=None)
-        if uses_ctc and (infinite := self._infinite_ctc()) and not self._climb(infinite, True):
+        if uses_ctc and (infinite := self._infinite_ctc(stuck)) and not self._climb(infinite, True):
             return self._sudden("ctc-loss", "ctc-infeasible", infinite)
         if climb := self._climb(first, bool(first) or ended_nonfinite):
             return climb
@@ -122,17 +122,20 @@ class Curves:
                 return last
         return None
 
-    def _infinite_ctc(self) -> Reading | None:
+    def _infinite_ctc(self, stuck: Reading | None) -> Reading | None:
         """An impossible target gives Inf, not NaN, and may do so for one batch only."""
-        bad = next((r for r in self.readings if r.measure == "loss" and not r.finite), None)
+        # Where the trainer hides the training loss, only the evaluation's shows the Inf.
+        measures = ("loss", "eval") if stuck else ("loss",)
+        bad = next((r for r in self.readings if r.measure in measures and not r.finite), None)
         return bad if bad and bad.value == math.inf and not self._skipped(bad) else None
 
     def _climb(self, end: Reading | None, overflowed: bool) -> Turn | None:
         for series in [*self._of("loss"), *(self._of("gradient") if overflowed else [])]:
             finite = [r for r in series if r.finite and (not end or r.place < end.place)]
             sample = finite[:: len(finite) // _WINDOW + 1][:-1] + finite[-1:]
+            growth = _least_growth(series, overflowed)
             for values in (finite[-_WINDOW // 8 :], finite[-_WINDOW:], sample):
-                if rise := _rise(values, _least_growth(series, overflowed)):
+                if rise := _rise(values, growth):
                     last = rise[-1]
                     facts = {
                         "name": last.name,
@@ -155,10 +158,16 @@ def _least_growth(series: list[Reading], overflowed: bool) -> float:
     """How many times its usual size a value must reach to have climbed."""
     first, last = series[0], series[-1]
     if overflowed:
-        return 20 if first.measure == "gradient" else 2.5
+        return 20 if first.measure == "gradient" else 1.5 if _undone(series) else 2.5
     # With no NaN to go by, it must end far above where it began. Parts of a loss often do.
     factor = 20 if _MAIN.fullmatch(first.name) and last.value > 0 else 1e4
     return factor if abs(last.value) > factor * max(abs(first.value), 0.5) else math.inf
+
+
+def _undone(series: list[Reading]) -> bool:
+    """Whether a loss rose step after step until it was worse than at the start."""
+    last = [reading.value for reading in series if reading.finite][-5:]
+    return len(last) == 5 and last == sorted(last) and last[-1] > series[0].value
 
 
 def _rise(series: list[Reading], growth: float) -> list[Reading]:
@@ -171,7 +180,10 @@ def _rise(series: list[Reading], growth: float) -> list[Reading]:
     peak, start = max(sizes[-2:]), len(sizes) - raised
     if raised < 2 or peak < usual * growth * (4 if raised == 2 else 1):
         return []
+    noise = max(sizes[max(start - 20, start // 2) : start])
     # Noise has been this high before, and a single jump is not a climb.
-    if peak < 2 * max(sizes[max(start - 20, start // 2) : start + 1]) or sizes[-2] < 1.5 * usual:
+    if peak < min(growth, 2) * noise or sizes[-2] < 1.3 * usual:
         return []
+    while start > 1 and sizes[start - 2] < sizes[start - 1]:
+        start -= 1
     return series[start - 1 :]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from trainsan.explain.events import READER, UNKNOWN, Event, is_wrapper
 from trainsan.explain.recovery import Recovery
 from trainsan.explain.signatures.entry import Role
+
+_ABOUT_GPU = re.compile("gpu|cuda|nccl", re.IGNORECASE)
 
 
 def first_failure(events: list[Event], recovery: Recovery) -> Event | None:
@@ -33,6 +36,8 @@ def _ranked_first(live: list[Event]) -> Event | None:
         return replace(unknown[0], signature=READER)
     if leads and unknown and leads[0].place < unknown[0].place:
         unknown = []  # raised while the lead was being handled
+    if omens and unknown and _ABOUT_GPU.search(unknown[0].said.text):
+        unknown = []
     if leads and not leads[0].signature.on_device:
         omens = []
     echoes.sort(key=lambda echo: echo.signature.story in ("peer-lost", "died"))

@@ -42,6 +42,7 @@ _PREFIX = re.compile(
 # Where a new line began, for logs whose newlines were lost and for output that ran together.
 _STARTS = re.compile(
     r"(?<!C\+\+ )Traceback \(most recent call last\)|File \"[^\"]{1,300}\", line \d"
+    r"|(?<=most recent call last\))(?=/)"
     r"|File \S{1,300}:\d+, in |Cell In ?\[\d|<ipython-input-[\w-]{1,40}> in "
     r"|(?<!\S)(?<!File )\S{1,300}\.(?:py(?::\d+)? in [\w<]|cuh?:\d+: )"
     r"|(?<!\S)(?:-{1,4}>|\u2771) ?\d+ "

@@ -33,6 +33,10 @@ def refined(event: Event, events: list[Event], lines: list[Line]) -> Event:
         return _checked_op(event, events)
     if story == "device-assert" and any(_BLOCKING.search(line.text) for line in lines):
         return _blocking(event)
+    if story == "device-assert" and (overlong := _first(events, "overlong")):
+        return replace(
+            _retold(event, "overlong", "index-out-of-range"), calls=[], sequel=[overlong]
+        )
     if story == "scheduler":
         return _silence_before(event, lines)
     if story == "label" and "lower bound" in event.said.text and _is_positive(event):
@@ -44,6 +48,10 @@ def refined(event: Event, events: list[Event], lines: list[Line]) -> Event:
 
 def _retold(event: Event, story: str, kind: Kind) -> Event:
     return replace(event, signature=Signature(story, kind, (), confidence="medium"))
+
+
+def _first(events: list[Event], story: str) -> Line | None:
+    return next((event.said for event in events if event.signature.story == story), None)
 
 
 def _with_op(event: Event, op: str | None) -> Event:

@@ -13,7 +13,8 @@ Measure = Literal["loss", "eval", "gradient", "scale"]
 
 _VALUE = r"[-+]?(?:nan|inf(?:inity)?|\d{1,3}(?:,\d{3})+\.\d+|\d+(?:\.\d*)?(?:e[-+]?\d+)?)"
 _READING = re.compile(
-    r"(?P<name>loss|损失值?|cost|grad(?:ient)?[ _-]?norm|gnorm)(?P<suffix>[\w/.-]{0,24}?)"
+    r"(?P<name>loss|损失值?|cost|\b(?:r?mse|nll)\b|grad(?:ient)?[ _-]?norm|gnorm)"
+    r"(?P<suffix>[\w/.-]{0,24}?)"
     r"(?: ?\(\w{1,12}\))?(?:['\"\]]? ?[:=为是] ?| is:? | |(?<=[失值]))['\"\[ ]{0,3}"
     rf"(?:tensor\(\[*|array\(\[*)?(?P<value>{_VALUE})(?![a-z\d/%]|(?<!nan)\.\d| ?m?s\b)",
     re.ASCII,

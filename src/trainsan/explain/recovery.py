@@ -56,8 +56,8 @@ class Recovery:
         if event.uncaught or signature.on_device:
             # Losses below a traceback prove little: buffered standard output often comes last.
             return steps > (0 if handled or finished else _BUFFERED)
-        if signature is UNKNOWN and not event.calls:
-            return finished or handled or steps > 0
+        if signature is UNKNOWN and (steps > 0 or (handled and not event.calls)):
+            return True
         if handled:
             return finished or steps > 0 or self.counts_on(event.place)
         return steps >= 3 or (finished and (steps > 0 or not event.calls))

@@ -214,10 +214,12 @@ SIGNATURES = (
         in_exception=True,
     ),
     Signature(
+        "overlong", "index-out-of-range", ("Token indices sequence length is longer",), role="clue"
+    ),
+    Signature(
         "clue",
         "index-out-of-range",
         (
-            "Token indices sequence length is longer",
             "Special tokens have been added",
             "added special tokens",
             "position_embeddings",

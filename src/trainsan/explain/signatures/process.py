@@ -125,6 +125,7 @@ SIGNATURES = (
             "Windows fatal exception",
             "exit code -1073741",
             "exit code 139",
+            "exit code -11",
             "段错误 (",
         ),
         role="lead",
