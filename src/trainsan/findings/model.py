@@ -83,6 +83,7 @@ class Finding:
     columns: list[int] | None = None  # start and end of the op on its line, in characters
     stack: list[Frame] = field(default_factory=list)  # outermost first
     rows: list[int] = field(default_factory=list)  # rows at fault where no sample is known
+    batch: list[int | str] = field(default_factory=list)  # in flight, where none is blamed
     path: list[Hop] = field(default_factory=list)
     trainer_step: int | None = None
     count: int = 1

@@ -10,6 +10,7 @@ from trainsan.rules.violations import Violation
 from trainsan.wording import say
 
 _SHOWN = 8
+_PROBABILITIES = ("probability", "soft-target")
 
 
 def headline(violation: Violation, op: str) -> str:
@@ -20,7 +21,7 @@ def headline(violation: Violation, op: str) -> str:
         return say(f"violations.ctc.{facts['problem']}", op=op, value=value, limit=facts["limit"])
     if violation.reason == "ctc-blank":
         return say("violations.ctc.blank", op=op, value=value)
-    if violation.reason == "probability":
+    if violation.reason in _PROBABILITIES:
         return say("violations.probability", op=op, value=f"{value:.6g}")
     key = "label" if violation.kind == "label-out-of-range" else "index"
     key = "negative_index" if facts["high"] >= 2**62 else key
@@ -94,7 +95,7 @@ def _read_value(violation: Violation) -> tuple[list[str], str]:
         known = {"value": value, "size": size, "ignore": facts["ignore"], **more}
         return [say(f"violations.{key}", **known)], say(f"violations.{key}.help", **known)
 
-    if violation.reason == "probability":
+    if violation.reason in _PROBABILITIES:
         return [], say("violations.mask.help" if value == 255 else "violations.logits.help")
     if bits := _read_bits(int(value)):
         return bits, say("violations.bits.help")

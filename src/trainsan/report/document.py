@@ -18,6 +18,7 @@ from trainsan.report.files import write_text
 from trainsan.wording import say
 
 FORMAT = 1
+STOP_STATUS = 3  # the exit status when an error finding ended the run
 # What reading JSON of the wrong shape can raise.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 

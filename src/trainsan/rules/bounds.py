@@ -23,17 +23,20 @@ class Range:
 
     kind: Kind
     values: Any
-    low: int
-    high: int
+    low: float
+    high: float
     ignore: int | None = None
     source: Any = None  # the tensor whose shape sets the bound
     axis: int = 0
     probability: bool = False
+    lenient: bool = False  # a bad value is worth a warning only, and NaN is not its affair
     silent: bool = False  # the op does not refuse bad values on the host
 
     def check(self, to_host: ToHost) -> Violation | None:
         values = np.atleast_1d(to_host(self.values))
         bad = ~((values >= self.low) & (values <= self.high))
+        if self.lenient:
+            bad &= np.isfinite(values)
         if self.ignore is not None:
             bad &= values != self.ignore
         if not bad.any():
@@ -43,7 +46,7 @@ class Range:
             facts |= {"shape": list(self.source.shape), "axis": self.axis}
         return Violation(
             self.kind,
-            "probability" if self.probability else "range",
+            "soft-target" if self.lenient else "probability" if self.probability else "range",
             distinct(values[bad]),
             np.flatnonzero(bad.reshape(len(bad), -1).any(1)).tolist(),
             len(bad),
@@ -69,6 +72,11 @@ def class_of(scores: Any, axis: int, values: Any, ignore: int | None = None) -> 
 
 def probability(values: Any) -> Range:
     return Range("label-out-of-range", values, 0, 1, probability=True)
+
+
+def soft_target(values: Any) -> Range:
+    """A target for a loss on logits. Smoothing may take one a little past 0 or 1 on purpose."""
+    return Range("label-out-of-range", values, -0.5, 1.5, lenient=True, silent=True)
 
 
 def from_message(message: str) -> Violation | None:

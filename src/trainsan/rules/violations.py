@@ -7,7 +7,9 @@ from typing import Any, Literal
 
 from trainsan.findings.model import Kind
 
-Reason = Literal["range", "probability", "ctc-frames", "ctc-label", "ctc-lengths", "ctc-blank"]
+Reason = Literal[
+    "range", "probability", "soft-target", "ctc-frames", "ctc-label", "ctc-lengths", "ctc-blank"
+]
 
 
 @dataclass
@@ -22,4 +24,4 @@ class Violation:
     @property
     def fatal(self) -> bool:
         """Whether the op's result is meaningless, so that no handling by the script can help."""
-        return self.reason not in ("ctc-frames", "ctc-blank")
+        return self.reason not in ("ctc-frames", "ctc-blank", "soft-target")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from trainsan.backends.torch.tensors import to_host
-from trainsan.rules.bounds import Range, class_of, index_into, probability
+from trainsan.rules.bounds import Range, class_of, index_into, probability, soft_target
 from trainsan.rules.ctc import Alignment
 from trainsan.rules.violations import Violation
 
@@ -63,6 +63,13 @@ def _bce(chances: Any, target: Any, *_: Any) -> Demands:
     return [probability(target), probability(chances)]
 
 
+def _bce_on_logits(
+    _logits: Any, target: Any, weight: Any = None, _positive: Any = None, reduction: int = 1
+) -> Demands:
+    """With weights or no reduction, the script may well mask targets such as -1 out."""
+    return [soft_target(target)] if weight is None and reduction else []
+
+
 def _ctc(
     scores: Any, targets: Any, frames: Any, lengths: Any, blank: int = 0, *flags: bool
 ) -> Demands:
@@ -104,10 +111,16 @@ _FORWARD: list[tuple[str, Rule, list[str]]] = [
     ("multi_margin_loss", _margin, ["multi_margin_loss.default"]),
     ("multilabel_margin_loss", _multilabel_margin, ["multilabel_margin_loss_forward.default"]),
     ("binary_cross_entropy", _bce, ["binary_cross_entropy.default"]),
+    (
+        "binary_cross_entropy_with_logits",
+        _bce_on_logits,
+        ["binary_cross_entropy_with_logits.default"],
+    ),
     ("ctc_loss", _ctc, ["_ctc_loss.default", "_ctc_loss.Tensor"]),
     ("ctc_loss", _ctc, ["_cudnn_ctc_loss.default", "_cudnn_ctc_loss.Tensor"]),
 ]
 FORWARD = {f"aten.{k}": (name, rule) for name, rule, kernels in _FORWARD for k in kernels}
+SILENT = ("ctc_loss", "binary_cross_entropy_with_logits")  # these accept bad values on the host
 
 # Autograd saves the index as it was before the guard clamped it, so these need clamping too.
 # The backward of the other guarded ops is made of kernels from the table above.

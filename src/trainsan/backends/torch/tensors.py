@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -75,3 +76,11 @@ def nbytes(tensor: Any) -> int:
 def describe(tensor: Any) -> str:
     shape = "nested" if tensor.is_nested else ", ".join(map(str, tensor.shape))
     return f"{str(tensor.dtype).removeprefix('torch.')}[{shape}]"
+
+
+def is_finite(tensor: Any) -> bool:
+    if not is_float(tensor) or not is_readable(tensor):
+        return True
+    values = real(tensor)
+    values = values.float() if values.element_size() < 4 else values
+    return math.isfinite(values.sum()) or bool(values.isfinite().all())

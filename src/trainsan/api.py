@@ -1,0 +1,102 @@
+"""`trainsan.watch` and `trainsan.tag`."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from trainsan.findings.errors import TrainingFault
+from trainsan.findings.merging import merged
+from trainsan.findings.model import Json
+from trainsan.imports import FRAMEWORKS, AfterImport
+from trainsan.watching import attachment, flight, workspace
+from trainsan.watching.options import Options
+from trainsan.watching.stalls import StallMonitor, signalled_dump
+
+
+@dataclass
+class Run:
+    """What `watch` yields. `findings` is filled when the block ends, as in `report.json`."""
+
+    out: Path
+    findings: list[Json] = field(default_factory=list)
+
+
+@contextmanager
+def watch(
+    *,
+    out: str | os.PathLike[str] | None = None,
+    on_fault: Literal["stop", "skip", "warn"] = "stop",
+    skip_budget: int = Options.skip_budget,
+    exclude: str | os.PathLike[str] | None = None,
+    no_data: bool = False,
+    time_budget: float = Options.time_budget,
+    stall_after: float = Options.stall_after,
+    accelerator_path: bool = False,
+) -> Iterator[Run]:
+    """Watch the training inside the block, with the options of `trainsan run`.
+
+    Under `trainsan run`, or inside another block, the outer watch and its options hold.
+    """
+    if attachment.current is not None:
+        yield Run(Path(attachment.current.session.options.out))
+        return
+    options = workspace.prepare(
+        Options(
+            out=os.fspath(out or ""),
+            on_fault=on_fault,
+            skip_budget=skip_budget,
+            exclude=None if exclude is None else os.fspath(exclude),
+            no_data=no_data,
+            time_budget=time_budget,
+            stall_after=stall_after,
+            accelerator_path=accelerator_path,
+        )
+    )
+    run, failed = Run(Path(options.out)), False
+    attached = attachment.Attachment(options, supervised=False)
+    for name in FRAMEWORKS:
+        attached.patches.later(AfterImport(name, attached.attach).cancel)
+    monitor = StallMonitor(Path(options.workspace), stall_after, _dump)
+    monitor.start()
+    try:
+        yield run
+    except BaseException as error:
+        failed = True
+        if not isinstance(error, TrainingFault):
+            attached.uncaught(error)
+        raise
+    finally:
+        try:
+            attached.close(failed=failed)
+        finally:
+            stalls = monitor.finish()
+            report = workspace.gather(options, failed=False)
+            report.findings = merged(report.findings + stalls)
+            run.findings += workspace.publish(options, report).to_json()["findings"]
+
+
+def tag(ids: Iterable[Any]) -> None:
+    """Name the samples of the batch that is about to be used, in a loop that has no loader.
+
+    `ids` has one number or string for each row. Without a watch this does nothing.
+    """
+    if attachment.current is not None and attachment.current.watchers:
+        listed = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+        for watcher in attachment.current.watchers:
+            watcher.tagged(listed if isinstance(listed, list) else [listed])
+
+
+def _dump(record: flight.Record) -> str:
+    if record.cells[flight.PID] != os.getpid():
+        return signalled_dump(record)
+    with tempfile.TemporaryFile("w+") as file:
+        faulthandler.dump_traceback(file, all_threads=True)
+        file.seek(0)
+        return file.read().strip()

@@ -1,0 +1,198 @@
+"""PyTorch behind the protocol that the shared code is written against."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainsan.backends.torch import clamps, errors, private, probes, tensors
+from trainsan.backends.torch.peers import TorchPeers
+from trainsan.backends.torch.replaying import Replayer, capture_state
+from trainsan.blame.sites import Site
+from trainsan.blame.tape import Entry
+from trainsan.report.files import replacing
+
+_STATISTICS = ("running_mean", "running_var")
+
+
+class TorchBackend(Replayer):
+    name = "torch"
+    tensor_type = torch.Tensor
+    module_type = torch.nn.Module
+    refuses_bad_lengths = True
+
+    to_host = staticmethod(tensors.to_host)
+    describe = staticmethod(tensors.describe)
+    is_float = staticmethod(tensors.is_float)
+    is_finite = staticmethod(tensors.is_finite)
+    nbytes = staticmethod(tensors.nbytes)
+    version = staticmethod(tensors.version)
+    storage_key = staticmethod(tensors.storage_key)
+    grad_enabled = staticmethod(torch.is_grad_enabled)
+    call_state = staticmethod(capture_state)
+    clamp = staticmethod(clamps.clamp)
+    suspect = staticmethod(clamps.suspect)
+    classify = staticmethod(errors.classify)
+
+    def __init__(self, *, accelerator_path: bool) -> None:
+        super().__init__(TorchPeers())
+        self.forced = accelerator_path
+        self.mode: Any = None  # the function mode that sees loose ops
+
+    # The function mode, which is taken out by identity: others may lie above it.
+
+    def suspend(self) -> int | None:
+        if self.mode is None:
+            return None
+        count = private.mode_count()
+        if count and private.mode_at(count - 1) is self.mode:
+            private.pop_mode()
+            return 0
+        place = next((n for n in range(count) if private.mode_at(n) is self.mode), None)
+        if place is None:
+            return None
+        above = [private.pop_mode() for _ in range(count - place)][:-1]
+        for mode in reversed(above):
+            private.push_mode(mode)
+        return len(above)
+
+    def resume(self, suspended: int | None) -> None:
+        if suspended is None or self.mode is None:
+            return
+        above = (
+            [private.pop_mode() for _ in range(min(suspended, private.mode_count()))]
+            if suspended
+            else ()
+        )
+        private.push_mode(self.mode)
+        for mode in reversed(above):
+            private.push_mode(mode)
+
+    # Tensors
+
+    def device(self, tensor: Any) -> str:
+        return str(tensor.device)
+
+    def needs_gradient(self, tensor: Any) -> bool:
+        return tensor.requires_grad  # type: ignore[no-any-return]
+
+    def is_weight(self, tensor: Any) -> bool:
+        return (tensor.requires_grad and tensor.is_leaf) or isinstance(tensor, torch.nn.Parameter)
+
+    def is_plain(self, value: Any) -> bool:
+        return type(value) in tensors.PLAIN and not (value.is_meta or value.is_nested)
+
+    def is_deferred(self, tensor: Any) -> bool:
+        return self.forced or not tensor.is_cpu
+
+    def detach(self, tensor: Any) -> Any:
+        return tensor.detach()
+
+    def copy(self, tensor: Any) -> Any:
+        with torch.inference_mode(False):
+            return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+    def beside(self, value: Any, other: Any) -> Any:
+        moved = torch.as_tensor(value).detach().to(other.device, copy=True)
+        return moved.requires_grad_(other.requires_grad and moved.is_floating_point())
+
+    def take(self, items: Sequence[Any], axis: int, rows: Sequence[int]) -> Any:
+        joined = torch.cat([item.detach() for item in items], axis)
+        taken = torch.stack([joined.select(axis, row) for row in rows], axis)
+        return taken.requires_grad_(items[0].requires_grad)
+
+    def pack(self, items: Sequence[Any]) -> Any:
+        groups: dict[Any, list[int]] = {}
+        for place, item in enumerate(items):
+            plain = type(item) is torch.Tensor and item.layout is torch.strided
+            groups.setdefault((item.dtype, item.device) if plain else place, []).append(place)
+        packed = []
+        with torch.no_grad():
+            for places in groups.values():
+                group = [items[place] for place in places]
+                flat = private.flatten(group) if len(group) > 1 else group[0].clone()
+                packed.append((places, [item.shape for item in group], flat))
+        return packed
+
+    def unpack(self, packed: Any) -> list[Any]:
+        found = {}
+        for places, shapes, flat in packed:
+            parts = flat.split([shape.numel() for shape in shapes]) if places[1:] else [flat]
+            for place, shape, part in zip(places, shapes, parts, strict=True):
+                found[place] = part.reshape(shape).clone() if places[1:] else part.clone()
+        return [found[place] for place in sorted(found)]
+
+    def overwrite(self, target: Any, source: Any) -> None:
+        target.data.copy_(source)
+
+    def probe(self, items: Sequence[Any], *, norm: bool) -> Any:
+        if not items:
+            return 0.0
+        if self.forced or not (items[0].is_cpu and items[-1].is_cpu):
+            return probes.on_device(
+                [item for item in items if not item.is_meta] or [torch.zeros(())]
+            )
+        return probes.on_host(items, norm=norm)
+
+    def read(self, items: Sequence[Any]) -> list[float]:
+        return probes.read(items, together=self.forced)
+
+    def gradient(self, weight: Any) -> Any:
+        return weight.grad
+
+    # Modules and optimizers
+
+    def submodules(self, module: Any) -> Iterable[tuple[str, Any]]:
+        return torch.nn.Module.named_modules(module)  # type: ignore[no-any-return]
+
+    def state_slots(self, module: Any) -> Iterable[tuple[str, str, bool]]:
+        return [
+            ("_buffers", key, key in _STATISTICS)
+            for key, buffer in module._buffers.items()
+            if buffer is not None and tensors.is_readable(buffer)
+        ]
+
+    def before_model(self, entry: Entry) -> Any:
+        for inventory, _ in entry.models:
+            if inventory.learning:
+                self.peers.notice(inventory.modules())
+        return super().before_model(entry)
+
+    def written_name(self, site: Site) -> str | None:
+        functional = [c for c, _ in site if c.co_filename == torch.nn.functional.__file__]
+        return functional[-1].co_name if functional else None
+
+    def scaler_skips(self, optimizer: Any) -> bool:
+        """A fused optimizer is entered all the same, and is told to do nothing."""
+        return bool(getattr(optimizer, "found_inf", False))
+
+    def learning_rates(self, optimizer: Any) -> list[float]:
+        return [float(g["lr"]) for g in optimizer.param_groups if g.get("lr") is not None]
+
+    def epsilon(self, optimizer: Any) -> float | None:
+        given = [group.get("eps") for group in optimizer.param_groups]
+        return min((eps for eps in given if isinstance(eps, (int, float))), default=None)
+
+    def save(self, folder: Path, models: dict[str, Any], optimizers: list[Any]) -> Path | None:
+        states = {
+            "model" if len(models) == 1 else re.sub(r"\W", "_", name): model.state_dict()
+            for name, model in models.items()
+        }
+        for number, optimizer in enumerate(optimizers):
+            states[f"optimizer-{number}" if optimizers[1:] else "optimizer"] = (
+                optimizer.state_dict()
+            )
+        if not models and optimizers:
+            groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+            states["weights"] = [weight.detach() for group in groups for weight in group["params"]]
+        if not states:
+            return None
+        folder.mkdir()
+        for name, state in states.items():
+            with replacing(folder / f"{name}.pt") as scratch, open(scratch, "wb") as file:
+                torch.save(state, file)
+        return folder

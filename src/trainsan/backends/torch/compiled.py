@@ -1,0 +1,201 @@
+"""`torch.compile`: taping a compiled function whole, and guarding kernels that no guard sees into.
+
+A bad index in a compiled kernel aborts the process. So each captured graph has an envelope for its
+integer inputs, and values outside it first go through the graph eagerly, on copies. The graph has
+no Python side effects, so a healthy run can't tell.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import re
+import sys
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+from torch.compiler import is_compiling
+
+from trainsan.backends.torch import private, tensors
+from trainsan.backends.torch.backend import TorchBackend
+from trainsan.blame import sites
+from trainsan.imports import AfterImport
+from trainsan.rules.bounds import Range
+from trainsan.rules.envelope import Envelope
+from trainsan.watching.case import Reached
+from trainsan.watching.failsafe import failsafe
+from trainsan.watching.patches import Patches
+from trainsan.watching.watcher import COMPILED, Watcher
+
+NEEDS = "set_eval_frame dispatch_mode"
+_INDEXING = re.compile("embedding|gather|scatter|index|etitem|take|one_hot|nll|entropy|margin|ctc")
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.uint8)
+_PATIENCE = 50  # an input that leaves its envelope this often in a row is a counter
+
+
+class Compiled:
+    def __init__(self, watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
+        self.watcher, self.backend, self.session = watcher, backend, watcher.session
+        self.patches = patches
+
+    def install(self) -> None:
+        self.patches.wrap(torch, "compile", self._hook_compile)
+        self.patches.later(AfterImport("torch._dynamo", self._dynamo_imported).cancel)
+
+    @failsafe("compiled")
+    def _dynamo_imported(self, _name: str) -> None:
+        """The hooks run between graphs too, where Dynamo would compile them."""
+        for code in _own_code():
+            private.never_compile(code)
+        self.patches.wrap(*private.graph_compiler(), self._hook_graphs)
+
+    def _hook_compile(self, compile: Any) -> Callable[..., Any]:
+        @functools.wraps(compile)
+        def wrapper(model: Any = None, **settings: Any) -> Any:
+            compiled = compile(model, **settings)
+            # A module is taped by its call, and without a model this is a decorator that comes back.
+            if (
+                is_compiling()
+                or model is None
+                or compiled is model
+                or not isinstance(compiled, FunctionType)
+            ):
+                return compiled
+            return self._taped(compiled, model)
+
+        return wrapper
+
+    def _taped(self, compiled: Any, original: Any) -> Callable[..., Any]:
+        watcher, name = self.watcher, getattr(original, "__name__", "compiled")
+
+        @functools.wraps(compiled)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or not watcher.is_free():
+                return compiled(*args, **kwargs)
+            modules = self._modules(original, (*args, *kwargs.values())) or ()
+            return watcher.call_model(compiled, name, modules, args, kwargs, COMPILED)
+
+        return wrapper
+
+    @failsafe("compiled")
+    def _modules(self, function: Any, args: tuple[Any, ...]) -> list[Any]:
+        """The modules that a function is given, closes over or names."""
+        near = [*args, getattr(function, "__self__", None)]
+        if code := getattr(function, "__code__", None):
+            near += map(function.__globals__.get, code.co_names)
+            near += gc.get_referents(*(function.__closure__ or ()))
+        return list({id(m): m for m in near if issubclass(type(m), torch.nn.Module)}.values())
+
+    def _hook_graphs(self, compile_graph: Any) -> Callable[..., Any]:
+        @functools.wraps(compile_graph)
+        def wrapper(output: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+            indexes = any(_INDEXING.search(str(node.target)) for node in graph.graph.nodes)
+            compiled = compile_graph(output, graph, *args, **kwargs)
+            if getattr(output, "export", False) or not indexes:
+                return compiled
+            gate = _Gate(self.watcher, self.backend, graph)
+
+            def gated(*inputs: Any) -> Any:
+                # Run eagerly, the guards see the bad value as they would without compiling.
+                return compiled(*inputs) if gate.passes(inputs) else graph(*inputs)
+
+            return gated
+
+        return wrapper
+
+
+class _Gate:
+    def __init__(self, watcher: Watcher, backend: TorchBackend, graph: Any) -> None:
+        self.watcher, self.backend, self.session = watcher, backend, watcher.session
+        self._graph = graph
+        self._envelopes: dict[int, Envelope] | None = None
+        self._misses: dict[int, int] = {}
+
+    @failsafe("compiled", default=True)
+    def passes(self, inputs: tuple[Any, ...]) -> bool:
+        if self.session.closed or self.watcher.guards.checking:
+            return True
+        if first := self._envelopes is None:
+            self._envelopes = {n: Envelope() for n, item in enumerate(inputs) if _is_integer(item)}
+        envelopes = self._envelopes
+        assert envelopes is not None
+        values = {place: np.atleast_1d(tensors.to_host(inputs[place])) for place in envelopes}
+        outside = [place for place in envelopes if not envelopes[place].holds(values[place])]
+        self._misses = {place: self._misses.get(place, 0) + 1 for place in outside}
+        if not (outside or first):
+            return True
+        try:
+            bounds = self._try(inputs)
+        except Reached:
+            return False
+        except Exception as error:  # it holds a collective, or an op that runs compiled only
+            self.session.debug(error)
+            envelopes.clear()
+            return True
+        for place in outside:
+            envelopes[place].admit(values[place])
+            if place in bounds:
+                envelopes[place].widen(*bounds[place])
+            if self._misses[place] > _PATIENCE and values[place].size == 1:
+                del envelopes[place]
+        return True
+
+    def _try(self, inputs: tuple[Any, ...]) -> dict[int, tuple[int, int]]:
+        """Returns the bounds of the inputs that are used as indices just as they are."""
+        guards, backend = self.watcher.guards, self.backend
+        copies = [
+            item.detach().clone()
+            if isinstance(item, torch.Tensor) and not backend.is_weight(item)
+            else item
+            for item in inputs
+        ]
+        places = {
+            tensors.storage_key(c): n for n, c in enumerate(copies) if isinstance(c, torch.Tensor)
+        }
+        bounds: dict[int, tuple[int, int]] = {}
+
+        def observe(demand: Any) -> None:
+            place = places.get(tensors.storage_key(demand.values))
+            if isinstance(demand, Range) and place is not None:
+                if demand.values.numel() == copies[place].numel() and not tensors.version(
+                    copies[place]
+                ):
+                    low, high = bounds.get(place, (demand.low, demand.high))
+                    bounds[place] = (max(low, demand.low), min(high, demand.high))
+
+        state = backend.call_state(random=False)
+        guards.observer = observe
+        try:
+            with backend.sandbox(protect=True), guards.listening("fatal"):
+                with backend.autocast(state[1] or {}), torch.no_grad():
+                    self._graph(*copies)
+        finally:
+            guards.observer = None
+        return bounds
+
+
+def _is_integer(item: Any) -> bool:
+    return type(item) is int or (isinstance(item, torch.Tensor) and item.dtype in _INTEGERS)
+
+
+def _own_code() -> list[CodeType]:
+    pending: list[Any] = [
+        m for name, m in list(sys.modules.items()) if name.startswith("trainsan.")
+    ]
+    pending = [value for module in pending for value in vars(module).values()]
+    found: dict[int, CodeType] = {}
+    while pending:
+        item = pending.pop()
+        if isinstance(item, type) and item.__module__.startswith("trainsan."):
+            pending += [value for value in vars(item).values() if not isinstance(value, type)]
+        elif isinstance(item, FunctionType):
+            pending += [item.__code__, getattr(item, "__wrapped__", None)]
+        elif isinstance(item, (staticmethod, classmethod, property)):
+            pending.append(item.fget if isinstance(item, property) else item.__func__)
+        elif isinstance(item, CodeType) and sites.is_own(item) and id(item) not in found:
+            found[id(item)] = item
+            pending += item.co_consts
+    return list(found.values())

@@ -1,0 +1,115 @@
+"""Python kernels at the `BackendSelect` key, for just the guarded ops.
+
+That key is below autograd and above every device, so it sees `x[i]`, `F.embedding` and the
+`nll_loss` inside `cross_entropy` wherever they are called from, and costs other ops nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from trainsan.backends.torch import guard_table, private, tensors
+from trainsan.backends.torch.backend import TorchBackend
+from trainsan.watching import flight
+from trainsan.watching.guards import Guarded
+from trainsan.watching.patches import Patches
+from trainsan.watching.watcher import MODEL, Watcher
+
+NEEDS = "dispatch_key has_kernel"
+_ELEMENTWISE = ("aten.mse_loss.default", "aten.smooth_l1_loss.default", "aten.huber_loss.default")
+_FUNCTIONAL = torch.nn.functional.__file__
+
+
+def install(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
+    library = torch.library.Library("aten", "IMPL")
+    patches.later(lambda: private.destroy(library))
+    kernels = Kernels(watcher, backend)
+    table: dict[str, Callable[..., Any]] = dict.fromkeys(_ELEMENTWISE, kernels.elementwise)
+    for kernel, rule in guard_table.BACKWARD.items():
+        table[kernel] = functools.partial(
+            kernels.backward, functools.partial(guard_table.demands, rule)
+        )
+    for kernel, (name, rule) in guard_table.FORWARD.items():
+        demands = functools.partial(guard_table.demands, rule)
+        guarded = Guarded(name, kernel, demands, silent=name in guard_table.SILENT)
+        table[kernel] = functools.partial(kernels.forward, guarded)
+    for kernel, answer in table.items():
+        _, packet, overload = kernel.split(".")
+        if (op := getattr(getattr(torch.ops.aten, packet, None), overload, None)) is None:
+            continue
+        if packet == "one_hot":
+            # It is made of other ops, and refuses a bad value on the host before it reaches them.
+            for key in ("AutogradCPU", "AutogradCUDA"):
+                library.impl(op, _composite(op, answer), key)
+        elif not private.has_kernel(op.name(), "BackendSelect"):
+            library.impl(op, _redispatching(op, answer), "BackendSelect", with_keyset=True)
+
+
+def _redispatching(op: Any, answer: Callable[..., Any]) -> Callable[..., Any]:
+    key, redispatch = private.dispatch_key.BackendSelect, op.redispatch
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        below = keys.remove(key)
+        return answer(args, lambda given: redispatch(below, *given, **kwargs))
+
+    return kernel
+
+
+def _composite(op: Any, answer: Callable[..., Any]) -> Callable[..., Any]:
+    def kernel(*args: Any) -> Any:
+        if type(args[0]) is not torch.Tensor:
+            return op.decompose(*args)
+        return answer(args, lambda given: private.run_composite(op, *given))
+
+    return kernel
+
+
+class Kernels:
+    def __init__(self, watcher: Watcher, backend: TorchBackend) -> None:
+        self.watcher, self.backend, self.session = watcher, backend, watcher.session
+
+    def forward(self, op: Guarded, args: Any, run: Callable[[Any], Any]) -> Any:
+        first = args[0]
+        if type(first) not in tensors.PLAIN and not tensors.is_readable(first):
+            return run(args)
+        if first.is_meta or first.is_nested or self.session.is_worker:
+            return run(args)
+        if op.name in ("nll_loss", "ctc_loss"):
+            self._look_at_loss()
+        return self.watcher.guards.call(op, args, run, self._is_deferred(first))
+
+    def backward(self, rule: Any, args: Any, run: Callable[[Any], Any]) -> Any:
+        guards = self.watcher.guards
+        if (guards.pending or guards.checking) and tensors.is_readable(args[0]):
+            args = guards.clamped(rule, args) or args
+        return run(args)
+
+    def elementwise(self, args: Any, run: Callable[[Any], Any]) -> Any:
+        self._look_at_loss()
+        return run(args)
+
+    def _is_deferred(self, tensor: Any) -> bool:
+        if not tensor.is_cpu:
+            return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+        # A dataset's own indexing is on the host whatever the model's device.
+        return self.backend.forced and self.session.flight.cells[flight.PHASE] != flight.LOADER
+
+    def _look_at_loss(self) -> None:
+        """The kernel's arguments are softmaxed or broadcast already; its caller has the user's."""
+        if self.watcher.inside != MODEL:
+            return  # a loose op has been looked at
+        frame: Any = sys._getframe(2)
+        while frame.f_code.co_filename == __file__:
+            frame = frame.f_back
+        if frame is not None and frame.f_code.co_filename == _FUNCTIONAL:
+            given = frame.f_locals
+            arguments = (
+                given.get("input", given.get("log_probs")),
+                given.get("target", given.get("targets")),
+            )
+            self.watcher.guards.misuse.check_here(frame.f_code.co_name, arguments, given)

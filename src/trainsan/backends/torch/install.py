@@ -1,0 +1,38 @@
+"""Putting the hooks into PyTorch. A part whose private API is missing is left out, and says so."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from trainsan.backends.torch import compiled, guards, loader, mode, models, private
+from trainsan.backends.torch.backend import TorchBackend
+from trainsan.backends.torch.card import CardCheck
+from trainsan.backends.torch.stepping import Stepping
+from trainsan.watching.patches import Patches
+from trainsan.watching.session import Session
+from trainsan.watching.watcher import Watcher
+
+_REPLAY_NEEDS = "dispatch_mode running_node sequence_number set_eval_frame no_function_modes"
+
+
+def install(session: Session, patches: Patches) -> Watcher:
+    backend = TorchBackend(accelerator_path=session.options.accelerator_path)
+    watcher = Watcher(session, backend)
+    backend.tape, backend.module_stack = watcher.tape, watcher.module_stack
+    watcher.tape.find_stashed = backend.find_stashed
+
+    def tape() -> None:
+        models.install(watcher, backend, patches)
+        mode.install(watcher, backend, patches)
+
+    parts: list[tuple[str, str, Callable[[], None]]] = [
+        ("checks", "", lambda: Stepping(watcher, backend).install(patches)),
+        ("loader", loader.NEEDS, lambda: loader.Loaders(watcher).install(patches)),
+        ("tape", f"{mode.NEEDS} {models.NEEDS} {_REPLAY_NEEDS}", tape),
+        ("guards", guards.NEEDS, lambda: guards.install(watcher, backend, patches)),
+        ("compiled", compiled.NEEDS, compiled.Compiled(watcher, backend, patches).install),
+        ("device", "", lambda: CardCheck(session).install(patches)),
+    ]
+    for part, needs, put_in in parts:
+        session.install(part, "torch", private.missing(needs), put_in)
+    return watcher

@@ -1,0 +1,147 @@
+"""The function mode that sees ops outside modules."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from threading import get_ident
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+from torch.overrides import TorchFunctionMode, handle_torch_function
+
+from trainsan.backends.torch import private
+from trainsan.blame import sites
+from trainsan.blame.sites import Site
+from trainsan.watching.loose import LooseOps, Role
+from trainsan.watching.patches import Patches
+from trainsan.watching.watcher import Watcher
+
+NEEDS = "mode_count mode_at push_mode pop_mode in_transform tracing_state any_autocast"
+_HANDLER = handle_torch_function.__code__
+_RENAMED = {"truediv": "div", "rtruediv": "div", "rdiv": "div", "itruediv": "div", "idiv": "div"}
+_RENAMED |= {"radd": "add", "rsub": "sub", "rmul": "mul", "rpow": "pow", "getitem": "index"}
+_IN_PLACE = {
+    f"__i{name}__" for name in ["add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
+}
+_READS = {"item", "__float__", "__format__", "tolist", "numpy"}
+_TENSOR_PROPERTIES = {"T", "mT", "H", "mH", "data", "real", "imag"}
+_UNTAPED = {
+    *["size", "dim", "numel", "nelement", "stride", "element_size", "data_ptr", "storage_offset", "get_device"],
+    *["untyped_storage", "is_contiguous", "is_floating_point", "is_complex", "backward", "register_hook"],
+    *["retain_grad", "share_memory_", "record_stream", "_set_grad_enabled", "device", "_parse_to"],
+    *["__len__", "__bool__", "__int__", "__index__", "__repr__", "__hash__", "__array__", "__contains__"],
+    *["__reduce_ex__", "__setstate__", "__deepcopy__", "__dir__", "__dlpack__", "__iter__"],
+}
+_GRADIENT = Role("grad")
+_UNKNOWN = Role("")
+
+
+def name_of(func: Any) -> str:
+    """The name that the user wrote: `div` for `/`, and `T` for that property."""
+    name = getattr(func, "__name__", type(func).__name__)
+    if name in ("__get__", "__set__"):
+        name = getattr(func.__self__, "__name__", name)
+    if name in _IN_PLACE:
+        name = name.replace("__i", "", 1)
+    name = name.strip("_") if name.endswith("__") else name
+    return _RENAMED.get(name, name)
+
+
+def _role(func: Any) -> Role | None:
+    raw, name = getattr(func, "__name__", ""), name_of(func)
+    if raw == "__get__":
+        return (
+            _GRADIENT if name == "grad" else Role.of(name) if name in _TENSOR_PROPERTIES else None
+        )
+    if raw == "__set__":
+        return Role.of(name, writes=True) if name in ("data", "requires_grad") else None
+    if (
+        raw in _UNTAPED
+        or "record_function" in raw
+        or "c10d" in getattr(func, "__module__", None).__repr__()
+    ):
+        return None
+    writes = (
+        raw in _IN_PLACE or raw == "__setitem__" or (raw.endswith("_") and not raw.endswith("__"))
+    )
+    return Role.of(name, writes=writes, reads=raw in _READS)
+
+
+def _trainsan_call(_trainsan_call: Any, args: Any, kwargs: Any) -> Any: return _trainsan_call(*args, **kwargs)  # fmt: skip
+
+
+def _stand_in(frame: FrameType) -> Callable[..., Any]:
+    """A function that seems to be on the frame's line, so that warnings keep their place."""
+    where = {"co_filename": frame.f_code.co_filename, "co_firstlineno": frame.f_lineno or 1}
+    return FunctionType(_trainsan_call.__code__.replace(**where), frame.f_globals)  # type: ignore[arg-type]
+
+
+class LooseMode(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+        self.session = watcher.session
+        self.ops = LooseOps(watcher)
+        self.roles: dict[Any, Role | None] = {}
+        self._places: dict[tuple[int, int], tuple[CodeType, Callable[..., Any], Site | None]] = {}
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if kwargs is None:
+            kwargs = {}
+        if is_compiling():
+            return func(*args, **kwargs)
+        try:
+            role = self.roles.get(func, _UNKNOWN)
+            if role is _UNKNOWN:
+                role = self.roles[func] = _role(func)
+        except Exception:  # a function that can't be hashed or named
+            role = None
+        watcher = self.watcher
+        if role is None or watcher.inside or get_ident() != watcher.thread:
+            return func(*args, **kwargs)
+        if role is _GRADIENT:
+            self.ops.gradient_read(gradient := func(*args))
+            return gradient
+        frame: Any = sys._getframe(1)
+        if frame.f_code is _HANDLER:
+            frame = frame.f_back.f_back or frame
+        code = frame.f_code
+        if (place := self._places.get(key := (id(code), frame.f_lasti))) is None:
+            if len(self._places) > 20_000:  # generated code has no end of places
+                self._places.clear()
+            own = sites.capture(frame) if sites.owner(code.co_filename) == sites.USER else None
+            place = self._places[key] = (code, _stand_in(frame), own)
+        if private.in_transform() or private.tracing_state():
+            return place[1](func, args, kwargs)
+        return self.ops.run(role, func, args, kwargs, place[2] or sites.capture(frame), place[1])
+
+
+def install(watcher: Watcher, backend: Any, patches: Patches) -> None:
+    def remove() -> None:
+        backend.suspend()
+        backend.mode = None
+
+    backend.mode = LooseMode(watcher)
+    private.push_mode(backend.mode)
+    patches.later(remove)
+    for owner, name in ((torch.nn.utils, "clip_grad_norm_"), (torch.nn.utils, "clip_grad_value_")):
+        patches.wrap(owner, name, lambda function: unseen(backend, function))
+
+
+def unseen(backend: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep the mode away from library code that touches every gradient."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return function(*args, **kwargs)
+        suspended = backend.suspend()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            backend.resume(suspended)
+
+    return wrapper

@@ -1,0 +1,109 @@
+"""The hooks that make an outermost module call, or a custom function, one entry of the tape."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from threading import get_ident
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.compiler import is_compiling
+from torch.nn.parallel import DistributedDataParallel
+
+from trainsan.backends.torch import private
+from trainsan.backends.torch.backend import TorchBackend
+from trainsan.watching.patches import Patches
+from trainsan.watching.roots import identity
+from trainsan.watching.watcher import REPLAY, ModuleCall, Watcher
+
+NEEDS = "sequence_number any_autocast in_transform tracing_state flatten"
+# These take a fast path with other numerics unless a function mode is on.
+_FAST_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+
+
+def cannot_tape() -> bool:
+    """Inside `vmap`, a tracer or a CUDA graph capture, tensors are not what they seem."""
+    if private.in_transform() or private.tracing_state():
+        return True
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def install(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
+    call = nn.Module.__call__
+
+    def in_replay(module: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(module, DistributedDataParallel):  # the other ranks are not replaying
+            return module.module(*args, **kwargs)
+        watcher.module_stack.append(module)
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            watcher.module_stack.pop()
+
+    @functools.wraps(call)
+    def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return call(self, *args, **kwargs)
+        if watcher.inside:
+            if watcher.inside == REPLAY and get_ident() == watcher.thread:
+                return in_replay(self, args, kwargs)
+            return call(self, *args, **kwargs)
+        if get_ident() != watcher.thread or cannot_tape() or _is_shell(self, backend):
+            return call(self, *args, **kwargs)
+        if type(self) is nn.L1Loss:  # the one elementwise loss without a kernel of its own
+            watcher.guards.misuse.check_here("l1_loss", args, kwargs)
+        return watcher.call_model(
+            ModuleCall(__call__, self), type(self).__name__, (self,), args, kwargs
+        )
+
+    patches.replace(nn.Module, "__call__", __call__)
+    for kind in _FAST_PATHS:
+        patches.wrap(kind, "forward", functools.partial(_direct_forward, watcher))
+    _tape_functions(watcher, backend, patches)
+
+
+def _is_shell(module: Any, backend: TorchBackend) -> bool:
+    """Lightning runs its whole `training_step` through DDP, by swapping `forward` for a moment."""
+    inner = module.module if isinstance(module, DistributedDataParallel) else module
+    if "forward" in inner.__dict__ and hasattr(type(inner), "training_step"):
+        backend.peers.notice([module])
+        return True
+    return False
+
+
+def _direct_forward(watcher: Watcher, forward: Any) -> Callable[..., Any]:
+    compiling, record = is_compiling, ModuleCall
+
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if compiling() or not watcher.is_free():
+            return forward(self, *args, **kwargs)
+        return watcher.call_model(record(forward, self), "forward", (self,), args, kwargs)
+
+    # TorchScript reads the original's source, and resolves its names in this function's globals.
+    rehomed = FunctionType(wrapper.__code__, forward.__globals__, closure=wrapper.__closure__)
+    return functools.update_wrapper(rehomed, forward)
+
+
+def _tape_functions(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
+    original = torch.autograd.Function.__dict__["apply"].__func__
+
+    @functools.wraps(original)
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(cls, *args, **kwargs)
+        if watcher.inside == REPLAY and get_ident() == watcher.thread:
+            if cls.__name__ == "_DDPSink":
+                return identity(*args[1:])
+            if backend.tracer is not None:
+                backend.tracer.claim_next_node(cls.__name__)
+        if not (watcher.armed and watcher.is_free()) or cannot_tape():
+            return original(cls, *args, **kwargs)
+        modules = [item for item in args if isinstance(item, nn.Module)]
+        return watcher.call_model(
+            functools.partial(apply, cls), cls.__name__, modules, args, kwargs
+        )
+
+    patches.replace(torch.autograd.Function, "apply", classmethod(apply))

@@ -1,0 +1,94 @@
+"""The other ranks of `torch.distributed`."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from trainsan.backends.torch import private
+from trainsan.findings.model import Json
+
+_UNSYNCED_SECONDS = 10.0  # ranks that share no model may never come
+
+
+def _is_sharded(module: Any) -> bool:
+    return any(kind.__name__ == "FSDPModule" for kind in type(module).__mro__)
+
+
+class TorchPeers:
+    def __init__(self) -> None:
+        self._synced = self._sharded = self._gathered = False
+        self._exchanges = 0
+
+    def notice(self, modules: Sequence[Any]) -> None:
+        if self.connected():
+            wrapper = torch.nn.parallel.DistributedDataParallel
+            self._sharded |= any(map(_is_sharded, modules))
+            self._synced |= self._sharded or any(isinstance(m, wrapper) for m in modules)
+
+    def connected(self) -> bool:
+        return bool(dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1)
+
+    def rank(self) -> int | None:
+        return int(dist.get_rank()) if self.connected() else None
+
+    def is_sharded(self) -> bool:
+        return self._sharded
+
+    def spread(self, probe: Any) -> Any:
+        """Under DDP every rank has the same gradients. A shard may hold a NaN that others lack."""
+        if not self._sharded or not self.connected():
+            return probe
+        squared = torch.as_tensor(probe, dtype=torch.float32).square()
+        if "gloo" not in dist.get_backend() and squared.is_cpu:
+            squared = squared.to(torch.accelerator.current_accelerator())
+        dist.all_reduce(squared)
+        return squared.sqrt()
+
+    def saw(self, spread: float) -> bool:
+        return self._sharded and not math.isfinite(spread)
+
+    def exchange(self, message: Json, seconds: float) -> list[Json]:
+        """Through the rendezvous store, where waiting has a limit and disturbs no collective."""
+        self._exchanges += 1
+        keys = [f"trainsan/{self._exchanges}/{rank}" for rank in range(dist.get_world_size())]
+        deadline = time.monotonic() + (seconds if self._synced else min(seconds, _UNSYNCED_SECONDS))
+        with suppress(RuntimeError, AttributeError):  # the store went with the rank that held it
+            store = private.default_store()
+            store.set(keys[dist.get_rank()], json.dumps(message))
+            while not store.check(keys) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            return [json.loads(store.get(key)) for key in keys if store.check([key])]
+        return [message]
+
+    def refuse_sharded(self, modules: Sequence[Any]) -> None:
+        if self._sharded and not self._gathered and any(map(_is_sharded, modules)):
+            raise RuntimeError("one rank alone can't run a sharded model")
+
+    @contextmanager
+    def gathered(self, modules: Sequence[Any]) -> Iterator[None]:
+        parts = {part: None for module in modules for part in module.modules()}
+        with ExitStack() as stack:
+            for part in filter(_is_sharded, parts):
+                part.unshard()
+                stack.callback(part.reshard)
+                for hooks in (part._forward_pre_hooks, part._forward_hooks):
+                    stack.callback(_refill, hooks, dict(hooks))
+                    for key, hook in list(hooks.items()):
+                        if "fsdp" in getattr(hook, "__module__", ""):
+                            del hooks[key]
+            self._gathered = True
+            stack.callback(setattr, self, "_gathered", False)
+            yield
+
+
+def _refill(hooks: dict[Any, Any], saved: dict[Any, Any]) -> None:
+    hooks.clear()
+    hooks.update(saved)

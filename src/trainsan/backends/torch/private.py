@@ -1,0 +1,88 @@
+"""Every private name of torch that trainsan uses. Each part probes the ones it needs at start."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from types import CodeType
+from typing import Any
+
+import torch
+
+_PATHS = {
+    "mode_count": "torch._C:_len_torch_function_stack",
+    "mode_at": "torch._C:_get_function_stack_at",
+    "push_mode": "torch._C:_push_on_torch_function_stack",
+    "pop_mode": "torch._C:_pop_torch_function_stack",
+    "no_function_modes": "torch._C:DisableTorchFunction",
+    "any_autocast": "torch._C:_is_any_autocast_enabled",
+    "in_transform": "torch._C:_are_functorch_transforms_active",
+    "tracing_state": "torch._C:_get_tracing_state",
+    "sequence_number": "torch._C:_autograd._get_sequence_nr",
+    "running_node": "torch._C:_current_autograd_node",
+    "flatten": "torch._C:_nn.flatten_dense_tensors",
+    "unflatten": "torch._C:_nn.unflatten_dense_tensors",
+    "dispatch_key": "torch._C:DispatchKey",
+    "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "set_eval_frame": "torch._C:_dynamo.eval_frame.set_eval_frame",
+    "foreach_norm": "torch:_foreach_norm",
+    "run_backward": "torch.autograd:_engine_run_backward",
+    "dispatch_mode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "base_iterator": "torch.utils.data.dataloader:_BaseDataLoaderIter",
+    "single_iterator": "torch.utils.data.dataloader:_SingleProcessDataLoaderIter",
+    "worker_iterator": "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter",
+    "process_data": "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter._process_data",
+    "map_fetcher": "torch.utils.data._utils.fetch:_MapDatasetFetcher",
+    "stream_fetcher": "torch.utils.data._utils.fetch:_IterableDatasetFetcher",
+    "pin": "torch.utils.data._utils.pin_memory:pin_memory",
+    "exception_wrapper": "torch._utils:ExceptionWrapper",
+    "default_store": "torch.distributed.distributed_c10d:_get_default_store",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PATHS:
+        raise AttributeError(name)
+    module, _, path = _PATHS[name].partition(":")
+    try:
+        found: Any = import_module(module)
+    except ImportError as error:
+        raise AttributeError(_PATHS[name]) from error
+    for part in path.split("."):
+        found = getattr(found, part)
+    globals()[name] = found
+    return found
+
+
+def missing(names: str) -> str | None:
+    """The first of these names that this version lacks."""
+    for name in names.split():
+        try:
+            __getattr__(name)
+        except AttributeError:
+            return _PATHS[name].replace(":", ".")
+    return None
+
+
+def never_compile(code: CodeType) -> None:
+    import_module("torch._dynamo.eval_frame").skip_code(code)
+
+
+def graph_compiler() -> tuple[Any, str]:
+    """The method through which each captured graph goes to the compiler's back end."""
+    return import_module("torch._dynamo.output_graph").OutputGraph, "call_user_compiler"
+
+
+def destroy(library: Any) -> None:
+    library._destroy()
+
+
+def run_composite(op: Any, *args: Any) -> Any:
+    return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def schema(op: Any) -> Any:
+    return op._schema

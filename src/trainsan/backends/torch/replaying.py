@@ -1,0 +1,212 @@
+"""Calling an entry again under the state that it ran under."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from trainsan.backends.torch import private
+from trainsan.backends.torch.peers import TorchPeers
+from trainsan.blame import tree
+from trainsan.blame.tape import Entry, Output, Tape
+from trainsan.blame.trace import Trace
+
+_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
+
+
+def _generators() -> list[Any]:
+    if torch.cuda.is_initialized():
+        return [torch.default_generator, torch.cuda.default_generators[torch.cuda.current_device()]]
+    return [torch.default_generator]
+
+
+def capture_state(*, random: bool) -> tuple[bool, Any, Any]:
+    autocast = None
+    if private.any_autocast():
+        devices = filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES)
+        autocast = {device: torch.get_autocast_dtype(device) for device in devices}
+    states = [(generator, generator.get_state()) for generator in _generators()] if random else ()
+    return torch.is_grad_enabled(), autocast, states
+
+
+@dataclass(slots=True)
+class Span:
+    """The autograd nodes that a model call made, and those that the script later took from it."""
+
+    first: int
+    last: int = 0
+    stashed: list[tuple[int, str, Any]] = field(default_factory=list)  # offset, node name, shape
+
+
+class BackwardReached(BaseException):
+    """A compiled step function is replayed only up to its backward pass."""
+
+
+class _Collector(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.made: list[tuple[int, str, Any]] = []
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for tensor in tree.find(result, torch.Tensor):
+            if (node := tensor.grad_fn) is not None:
+                self.made.append((private.node_number(node), node.name(), tensor))
+        return result
+
+
+class Replayer:
+    def __init__(self, peers: TorchPeers) -> None:
+        self.peers = peers
+        self.tape: Tape
+        self.module_stack: list[Any] = []
+        self.replayed: Entry | None = None
+        self.tracer: Any = None
+        self.differentiating = False
+
+    def random_state(self) -> Any:
+        # As bytes, since a tensor would travel from a worker through shared memory.
+        return torch.default_generator.get_state().numpy().tobytes()
+
+    def set_random_state(self, state: Any) -> None:
+        torch.default_generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+    def before_random(self, kwargs: dict[str, Any]) -> Any:
+        generator = kwargs.get("generator")
+        return generator.get_state() if generator is not None else None
+
+    def before_model(self, entry: Entry) -> Any:
+        return Span(private.sequence_number())
+
+    def after_model(self, entry: Entry) -> None:
+        entry.mark.last = private.sequence_number()
+
+    def find_stashed(self, tensor: Any) -> Output | None:
+        """A tensor that a model left on `self` or gave to a hook, such as an auxiliary loss."""
+        if (node := tensor.grad_fn) is None:
+            return None
+        number = private.node_number(node)
+        for entry in self.tape.recent:
+            span = entry.mark
+            if isinstance(span, Span) and span.first <= number < span.last:
+                span.stashed.append((number - span.first, node.name(), tensor.shape))
+                return self.tape.name_output(entry, -len(span.stashed), tensor)
+        return None
+
+    @contextmanager
+    def sandbox(self, *, protect: bool) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(private.set_eval_frame, private.set_eval_frame(None))
+            for generator in _generators():
+                stack.callback(generator.set_state, generator.get_state())
+            if "torch._dynamo" in sys.modules:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(self.autocast({}))
+            if protect:
+                from trainsan.backends.torch.tracer import Protection
+
+                stack.enter_context(Protection())
+            yield
+
+    @contextmanager
+    def tracing(self, trace: Trace) -> Iterator[None]:
+        from trainsan.backends.torch.tracer import Tracer
+
+        before, self.tracer = self.tracer, Tracer(trace, self.module_stack)
+        try:
+            with self.tracer.names, self.tracer:
+                yield
+        finally:
+            self.tracer = before
+
+    def rerun(self, entry: Entry, args: Any, kwargs: Any, seed: int | None) -> list[Any]:
+        if entry.models:
+            self.peers.refuse_sharded([m for known, _ in entry.models for m in known.modules()])
+        grad_enabled, autocast, states = entry.state
+        for generator, state in states:
+            generator.set_state(state) if seed is None else generator.manual_seed(seed + entry.seq)
+        if isinstance(entry.mark, torch.Tensor):
+            own = torch.Generator(kwargs["generator"].device).set_state(entry.mark)
+            kwargs = {**kwargs, "generator": own}
+        stashed = entry.mark.stashed if isinstance(entry.mark, Span) else []
+        collector, first = _Collector(), private.sequence_number()
+        with ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(grad_enabled))
+            stack.enter_context(self.autocast(autocast or {}))
+            if stashed:
+                stack.enter_context(collector)
+            try:
+                result = entry.call(*args, **kwargs)
+            except BackwardReached as reached:
+                result = reached.args[0]
+        outputs = tree.find(result, torch.Tensor)
+        for offset, name, shape in reversed(stashed):
+            alike = [made for made in collector.made if made[1] == name and made[2].shape == shape]
+            outputs.append(min(alike, key=lambda made: abs(made[0] - first - offset))[2])
+        return outputs
+
+    def gradients(
+        self, outputs: Sequence[Any], seeds: Sequence[Any], weights: Sequence[Any]
+    ) -> list[Any]:
+        pairs = [
+            (output, torch.ones_like(output) if seed is None else seed)
+            for output, seed in zip(outputs, seeds, strict=True)
+            if output.requires_grad
+        ]
+        if not pairs or not weights:
+            return []
+        outputs, seeds = zip(*pairs, strict=True)
+        self.differentiating = True
+        try:
+            if _reenters(outputs):
+                return _accumulated(outputs, seeds, weights)
+            return list(torch.autograd.grad(outputs, weights, seeds, allow_unused=True))
+        finally:
+            self.differentiating = False
+
+    @contextmanager
+    def autocast(self, dtypes: dict[str, Any]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for device in _AUTOCAST_DEVICES:
+                if device in dtypes or torch.is_autocast_enabled(device):
+                    # A cached cast of a weight would tie the replay to the live graph.
+                    settings = {"enabled": device in dtypes, "cache_enabled": False}
+                    stack.enter_context(torch.autocast(device, dtypes.get(device), **settings))
+            yield
+
+
+def _nodes(outputs: Sequence[Any]) -> set[Any]:
+    seen: set[Any] = set()
+    pending = [output.grad_fn for output in outputs]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return seen
+
+
+def _reenters(outputs: Sequence[Any]) -> bool:
+    """Reentrant checkpointing refuses `autograd.grad`."""
+    return any("Checkpoint" in node.name() for node in _nodes(outputs))
+
+
+def _accumulated(outputs: Sequence[Any], seeds: Sequence[Any], weights: Sequence[Any]) -> list[Any]:
+    leaves = [node.variable for node in _nodes(outputs) if hasattr(node, "variable")]
+    saved = [(weight, weight.grad) for weight in (*weights, *leaves)]
+    try:
+        for weight, _ in saved:
+            weight.grad = None
+        torch.autograd.backward(outputs, seeds)
+        return [weight.grad for weight in weights]
+    finally:
+        for weight, gradient in saved:
+            weight.grad = gradient
+
+
+GRADIENTS = Replayer.gradients.__code__

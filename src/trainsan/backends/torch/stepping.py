@@ -1,0 +1,288 @@
+"""The hooks on the backward pass, on optimizers and on the loss scaler."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from trainsan.backends.torch import private
+from trainsan.backends.torch.backend import TorchBackend
+from trainsan.backends.torch.mode import unseen
+from trainsan.backends.torch.replaying import BackwardReached
+from trainsan.blame import sites
+from trainsan.watching import flight
+from trainsan.watching.failsafe import failsafe
+from trainsan.watching.patches import Patches
+from trainsan.watching.roots import Root, identity
+from trainsan.watching.watcher import BUSY, COMPILED, FREE, REPLAY, Watcher
+
+
+@dataclass(eq=False)
+class _Update:
+    optimizer: Any
+    frame: FrameType  # tells a nested optimizer from an update that an exception cut short
+    before: Any = None  # what the watcher was doing, while it is inside the update
+    checks: int = 0
+    withheld: list[tuple[Any, Any]] = field(default_factory=list)
+
+
+class Stepping:
+    def __init__(self, watcher: Watcher, backend: TorchBackend) -> None:
+        self.watcher, self.backend, self.session = watcher, backend, watcher.session
+        self._update: _Update | None = None
+        self._updates = 0
+        self._scaled: tuple[Callable[[], Any], Any] = (lambda: None, None)
+
+    def install(self, patches: Patches) -> None:
+        if private.missing("run_backward"):
+            patches.wrap(torch.Tensor, "backward", self._hook_public_backward)
+        else:
+            patches.wrap(torch.autograd, "_engine_run_backward", self._hook_backward)
+        patches.later(register_optimizer_step_pre_hook(self._before_step).remove)
+        patches.later(register_optimizer_step_post_hook(self._after_step).remove)
+        patches.later(self._close)
+        patches.wrap(torch.optim.Optimizer, "zero_grad", self._hook_zero_grad)
+        patches.wrap(torch.nn.Module, "zero_grad", self._hook_zero_grad)
+        scaler = torch.amp.GradScaler
+        patches.wrap(scaler, "scale", self._hook_scale)
+        patches.wrap(scaler, "step", self._hook_scaler_step)
+        for name in ("unscale_", "update", "get_scale"):
+            patches.wrap(scaler, name, functools.partial(unseen, self.backend))
+
+    def _is_ours(self) -> bool:
+        if self.watcher.inside not in (FREE, COMPILED) or get_ident() != self.watcher.thread:
+            return False
+        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+    # Backward
+
+    def _hook_backward(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(run)
+        def backward(outputs: Any, seeds: Any, *args: Any, **kwargs: Any) -> Any:
+            if not kwargs.get("accumulate_grad"):
+                return run(outputs, seeds, *args, **kwargs)
+            return self._backward(
+                outputs, seeds, lambda seeds: run(outputs, seeds, *args, **kwargs)
+            )
+
+        return backward
+
+    def _hook_public_backward(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(run)
+        def backward(output: Any, gradient: Any = None, *args: Any, **kwargs: Any) -> Any:
+            return self._backward(
+                [output], [gradient], lambda s: run(output, s[0], *args, **kwargs)
+            )
+
+        return backward
+
+    def _backward(self, outputs: Any, seeds: Any, run: Callable[[Any], Any]) -> Any:
+        watcher = self.watcher
+        if get_ident() != watcher.thread and watcher.adopt_thread():
+            self.backend.resume(0)
+        if watcher.inside == REPLAY and get_ident() == watcher.thread:
+            if not self.backend.differentiating:
+                raise BackwardReached(outputs)
+        if not self._is_ours() or not all(isinstance(out, torch.Tensor) for out in outputs):
+            return run(seeds)
+        if self.session.stopped:
+            self.session.defied()
+        compiled = watcher.inside == COMPILED
+        before = watcher.enter(BUSY, flight.BACKWARD)
+        try:
+            root = watcher.steps.before_backward(outputs, seeds)
+            seeds = self._adjust(root, outputs, seeds, compiled) or seeds
+            try:
+                return run(seeds)
+            except Exception as error:
+                watcher.failures.raised(error, None, root)
+                raise
+        finally:
+            watcher.leave(before)
+
+    @failsafe("checks")
+    def _adjust(self, root: Root | None, outputs: Any, seeds: Any, compiled: bool) -> Any:
+        (scaled, unscaled), self._scaled = self._scaled, (lambda: None, None)
+        if root is not None and outputs[0] is scaled() and len(root.losses) == 1:
+            root.losses = [unscaled]
+        if root is not None and compiled:
+            root.entry, root.seeded = self.watcher.entry, ()
+        pending = self.watcher.guards.pending
+        if not pending or not self.backend.peers.connected():
+            return None
+        # A guard's flag becomes NaN in the gradients, which the all-reduce carries to every rank.
+        # So ranks need no collective of their own to stop or skip together.
+        device = outputs[0].device
+        flags = [torch.as_tensor(item.flag).to(device).bool() for item in pending if item.poisons]
+        if not flags:
+            return None
+        bad = torch.stack(flags).any()
+        given = (
+            torch.ones_like(o) if s is None else s for o, s in zip(outputs, seeds, strict=True)
+        )
+        return tuple(torch.where(bad, torch.nan, seed) for seed in given)
+
+    # The optimizer
+
+    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        frame = sys._getframe(1)
+        if self._update is not None and get_ident() == self.watcher.thread:
+            if self._update.frame in sites.stack(frame):
+                return None
+            self._close()
+        if self.watcher.inside == REPLAY and get_ident() == self.watcher.thread:
+            raise RuntimeError("a replay updates no weight")
+        if not self._is_ours():
+            return None
+        self.watcher.steps.has_optimizer = True
+        update = self._update = _Update(optimizer, frame)
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not callable(closure):
+            self._check(update)
+            return None
+        wrapped = self._wrap_closure(update, closure)
+        if len(args) > 1:
+            return (args[0], wrapped, *args[2:]), kwargs
+        return args, {**kwargs, "closure": wrapped}
+
+    def _wrap_closure(self, update: _Update, closure: Callable[..., Any]) -> Callable[..., Any]:
+        """Lightning and L-BFGS run the step inside the optimizer, so the check follows this."""
+
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            self._step_out(update)
+            if update.checks:
+                self.watcher.steps.weights_moved()
+            try:
+                loss = closure(*args, **kwargs)
+            except BaseException:
+                self._close()
+                raise
+            self._check(update)
+            return loss
+
+        return wrapped
+
+    def _check(self, update: _Update) -> None:
+        watcher, groups = self.watcher, update.optimizer.param_groups
+        if not watcher.armed:
+            watcher.arm()
+        update.before = watcher.enter(BUSY, flight.UPDATE)
+        update.checks += 1
+        # A line search tries points that may well overflow, and steps back from them.
+        if update.checks > 1 and groups[0].get("line_search_fn"):
+            return
+        weights = [weight for group in groups for weight in group["params"]]
+        watcher.steps.updates.site = sites.capture(update.frame)
+        try:
+            if not watcher.steps.before_update(update.optimizer, weights):
+                # Every optimizer passes over a weight that has no gradient.
+                update.withheld = [(w, w.grad) for w in weights if w.grad is not None]
+                for weight, _ in update.withheld:
+                    weight.grad = None
+        except BaseException:
+            self._close()
+            raise
+
+    def _after_step(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
+        update = self._update
+        if update is None or update.frame is not sys._getframe(1):
+            return
+        self._updates += 1
+        try:
+            for weight, gradient in update.withheld:
+                weight.grad = gradient.detach().zero_()
+            if update.before is not None:
+                self.watcher.steps.after_update(optimizer)
+        finally:
+            self._close()
+
+    def _step_out(self, update: _Update) -> None:
+        if update.before is not None:
+            self.watcher.leave(update.before)
+            update.before = None
+
+    def _close(self) -> None:
+        if self._update is not None:
+            self._step_out(self._update)
+            self._update = None
+
+    def _hook_zero_grad(self, zero_grad: Callable[..., Any]) -> Callable[..., Any]:
+        watcher = self.watcher
+
+        @functools.wraps(zero_grad)
+        def wrapper(owner: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return zero_grad(owner, *args, **kwargs)
+            if watcher.inside == REPLAY and get_ident() == watcher.thread:
+                return None
+            if not self._is_ours():
+                return zero_grad(owner, *args, **kwargs)
+            before = watcher.enter(BUSY, flight.SCRIPT)
+            try:
+                groups = None if isinstance(owner, torch.nn.Module) else owner.param_groups
+                watcher.steps.has_optimizer |= groups is not None
+                if watcher.steps.has_unspent():
+                    weights = (
+                        [w for g in groups for w in g["params"]] if groups else owner.parameters()
+                    )
+                    watcher.steps.before_clearing(list(weights))
+                return zero_grad(owner, *args, **kwargs)
+            finally:
+                watcher.leave(before)
+
+        return wrapper
+
+    # The loss scaler
+
+    def _hook_scale(self, scale: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(scale)
+        def wrapper(scaler: Any, outputs: Any) -> Any:
+            if (
+                is_compiling()
+                or not self.watcher.is_free()
+                or not isinstance(outputs, torch.Tensor)
+            ):
+                return scale(scaler, outputs)
+            with self.watcher.within(BUSY, flight.SCRIPT):
+                scaled = scale(scaler, outputs)
+                self._tape_scale(outputs, scaled)
+            return scaled
+
+        return wrapper
+
+    @failsafe("tape")
+    def _tape_scale(self, loss: Any, scaled: Any) -> None:
+        """A replay runs at scale 1, which tells a real fault from a routine overflow."""
+        tape, state = self.watcher.tape, self.backend.call_state(random=False)
+        site = sites.capture(sys._getframe())
+        tape.name_output(tape.begin(identity, "scale", [loss], None, site, state), 0, scaled)
+        self._scaled = (weakref.ref(scaled), loss.detach())
+
+    def _hook_scaler_step(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        quiet = unseen(self.backend, step)
+
+        @functools.wraps(step)
+        def wrapper(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or not self._is_ours():
+                return step(scaler, optimizer, *args, **kwargs)
+            updates, steps = self._updates, self.watcher.steps
+            result = quiet(scaler, optimizer, *args, **kwargs)
+            if updates == self._updates and steps.has_unspent():
+                with self.watcher.within(BUSY, flight.UPDATE):
+                    steps.passed_over()
+            return result
+
+        return wrapper

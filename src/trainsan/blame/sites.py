@@ -1,0 +1,138 @@
+"""Places in the code: cheap to capture, and turned into files and lines only for a finding."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import os
+import sysconfig
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType, TracebackType
+
+from trainsan.findings.model import Finding, Frame
+
+Site = tuple[tuple[CodeType, int], ...]  # code and instruction, innermost first
+
+USER, LIBRARY, FRAMEWORK, OWN = range(4)
+STAND_IN = "_trainsan_call"  # the first parameter of a frame that stands in for its caller
+_OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts")})
+_FRAMEWORKS = ("torch", "paddle")
+_CONTEXT = 4
+_owners: dict[str, int] = {}
+
+
+def owner(file: str) -> int:
+    if (known := _owners.get(file)) is None:
+        known = _owners[file] = _classify(file)
+    return known
+
+
+def _classify(file: str) -> int:
+    if file.startswith(_OWN):
+        return OWN
+    parts = file.replace("\\", "/").split("/")
+    for place, part in enumerate(parts[:-1]):
+        if part in ("site-packages", "dist-packages"):
+            return FRAMEWORK if parts[place + 1] in _FRAMEWORKS else LIBRARY
+    generated = file.startswith(("<frozen", "<eval_with_key")) or "torchinductor_" in file
+    return FRAMEWORK if generated or file.startswith(_STANDARD) else USER
+
+
+def is_own(code: CodeType) -> bool:
+    return owner(code.co_filename) == OWN or code.co_varnames[:1] == (STAND_IN,)
+
+
+def capture(frame: FrameType | None, stop: CodeType | None = None) -> Site:
+    """The frames from this one out to the first of the user's, or to the one that runs `stop`."""
+    site = []
+    while frame is not None and (code := frame.f_code) is not stop:
+        site.append((code, frame.f_lasti))
+        if owner(code.co_filename) == USER and code.co_name != STAND_IN:
+            break
+        frame = frame.f_back
+    return tuple(site)
+
+
+def stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def unwound(traceback: TracebackType | None) -> list[TracebackType]:
+    """The levels of a traceback, innermost first."""
+    levels = []
+    while traceback is not None:
+        levels.append(traceback)
+        traceback = traceback.tb_next
+    return levels[::-1]
+
+
+def of_error(error: BaseException) -> Site:
+    return tuple((level.tb_frame.f_code, level.tb_lasti) for level in unwound(error.__traceback__))
+
+
+def has_user(site: Site) -> bool:
+    return any(owner(code.co_filename) == USER and not is_own(code) for code, _ in site)
+
+
+def line_of(code: CodeType, offset: int) -> int:
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end and line)
+    return next(lines, code.co_firstlineno)
+
+
+def frames(site: Site) -> list[Frame]:
+    """Innermost first, without trainsan's own."""
+    return [
+        Frame(_absolute(code.co_filename), line_of(code, offset), code.co_name)
+        for code, offset in site
+        if not is_own(code)
+    ]
+
+
+def blamed(candidates: Iterable[Frame]) -> Frame | None:
+    """The innermost frame of the user's, or else the innermost outside the framework."""
+    return min(candidates, key=lambda frame: owner(frame.file), default=None)
+
+
+def place(site: Site) -> tuple[str, int] | None:
+    frame = blamed(frames(site))
+    return (frame.file, frame.line) if frame else None
+
+
+def locate(finding: Finding, site: Site) -> None:
+    """Point a finding at the line to blame."""
+    visible = [(code, offset) for code, offset in site if not is_own(code)]
+    known = frames(site)
+    if (frame := locate_frames(finding, known)) and finding.source:
+        code, offset = visible[known.index(frame)]
+        finding.columns = _columns(code, offset, linecache.getline(frame.file, frame.line))
+
+
+def locate_frames(finding: Finding, known: list[Frame]) -> Frame | None:
+    if (frame := blamed(known)) is None:
+        return None
+    finding.file, finding.line, finding.function = frame.file, frame.line, frame.function
+    finding.stack, finding.columns = known[::-1], None
+    first = max(frame.line - _CONTEXT, 1)
+    lines = linecache.getlines(frame.file)[first - 1 : frame.line + _CONTEXT]
+    finding.source = [line.rstrip("\r\n") for line in lines]
+    finding.source_start = first if lines else None
+    return frame
+
+
+def _absolute(file: str) -> str:
+    return os.path.abspath(file) if os.path.exists(file) else file
+
+
+def _columns(code: CodeType, offset: int, text: str) -> list[int] | None:
+    if not hasattr(code, "co_positions"):  # Python 3.10
+        return None
+    position = next(itertools.islice(code.co_positions(), offset // 2, None), None)
+    if position is None or None in position:
+        return None
+    first, last, start, end = position
+    raw = text.rstrip("\r\n").encode()
+    edges = (start, end if first == last else len(raw))
+    return [len(raw[:edge].decode(errors="ignore")) for edge in edges]  # given in bytes

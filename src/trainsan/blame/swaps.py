@@ -1,0 +1,169 @@
+"""The ways to run a step again with some of its samples replaced by sound ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainsan.blame import tree
+from trainsan.blame.batch import Batch, Source
+from trainsan.blame.protocol import Framework, Tensor
+from trainsan.blame.replay import Change, Replay
+from trainsan.blame.tape import Entry, Leaf
+
+_FROM_PYTHON = ("tensor", "as_tensor", "asarray", "to_tensor")
+_IN_BATCH_TRIES = 6
+
+
+@dataclass
+class Swap:
+    change: Callable[[Sequence[int]], Change]  # keeps these members and replaces the others
+    by_row: bool  # its members are rows of the collated batch, not samples in the sampler's order
+
+
+def swaps(replay: Replay, batch: Batch) -> Iterator[Swap]:
+    """The best first. One is of use only if the step is sound with every member replaced."""
+    source, size = batch.source, len(batch.indices)
+    linked = [leaf for leaf in replay.leaves if leaf.batch is batch]
+    donors = source.donors(batch) if source and linked else []
+    if source and donors and (items := source.reread(batch)) is not None:
+        for others in donors:
+            yield Swap(_collating(replay.framework, batch, source, items, others), by_row=False)
+    if source and donors:
+        spare = _fields(replay.framework, source.collate(_cycled(donors[0], size), batch))
+        yield Swap(_swapping_rows(replay.framework, batch, spare, range(size), False), by_row=True)
+    # With no donor, part of the batch stands in for the rest.
+    half = size // 2
+    parts = [range(half), range(half, size), *([row] for row in range(size))]
+    for guess in (False, True) if linked else (True,):
+        for rows in parts[:_IN_BATCH_TRIES] if size > 1 else []:
+            yield Swap(_swapping_rows(replay.framework, batch, None, rows, guess), by_row=True)
+
+
+def row_order(framework: Framework, batch: Batch) -> list[int] | None:
+    """Which sample each row holds. A collate function may sort, so it is tried."""
+    size, source = len(batch.indices), batch.source
+    if source is None or source.keeps_order or size == 1:
+        return list(range(size))
+    if (items := source.reread(batch)) is None:
+        return None
+    whole = _arrays(framework, source.collate(items, batch))
+    singles = [_arrays(framework, source.collate([item], batch)) for item in items]
+    candidates = [set(range(size)) for _ in range(size)]
+    for path, array in whole.items():
+        axis = _batch_axis(array.shape, size)
+        alone = [single.get(path) for single in singles]
+        if axis is None or any(a is None or a.ndim != array.ndim for a in alone):
+            continue
+        matches = [
+            {n for n, one in enumerate(alone) if _starts_with(array.take([row], axis), one)}
+            for row in range(size)
+        ]
+        if all(matches):
+            candidates = [known & match for known, match in zip(candidates, matches, strict=True)]
+    if all(len(options) == 1 for options in candidates):
+        return [options.pop() for options in candidates]
+    return None
+
+
+def _starts_with(padded: Any, single: Any) -> bool:
+    corner = padded[tuple(slice(length) for length in single.shape)]
+    return bool(np.array_equal(corner, single, equal_nan=single.dtype.kind == "f"))
+
+
+def _cycled(items: Sequence[Any], size: int) -> list[Any]:
+    return [items[place % len(items)] for place in range(size)]
+
+
+def _fields(framework: Framework, data: Any) -> dict[tree.Path, Any]:
+    return dict(tree.walk(data, framework.tensor_type))
+
+
+def _arrays(framework: Framework, data: Any) -> dict[tree.Path, Any]:
+    return {
+        path: np.asarray(part) if isinstance(part, (list, tuple)) else framework.to_host(part)
+        for path, part in _fields(framework, data).items()
+        if isinstance(part, (framework.tensor_type, np.ndarray)) or is_plain_list(part)
+    }
+
+
+def is_plain_list(part: Any) -> bool:
+    return type(part) in (list, tuple) and bool(part) and type(part[0]) in (int, float, str)
+
+
+def _batch_axis(shape: Sequence[int], size: int) -> int | None:
+    return next((axis for axis, length in enumerate(shape[:2]) if length == size), None)
+
+
+def _collating(
+    framework: Framework, batch: Batch, source: Source, items: list[Any], donors: list[Any]
+) -> Callable[[Sequence[int]], Change]:
+    spare = _cycled(donors, len(items))
+
+    def change(keep: Sequence[int]) -> Change:
+        kept = set(keep)
+        mixed = [item if place in kept else spare[place] for place, item in enumerate(items)]
+        fields = _fields(framework, source.collate(mixed, batch))
+
+        def edit(maker: Leaf | Entry, tensor: Tensor) -> Tensor:
+            if isinstance(maker, Leaf) and maker.batch is batch:
+                return framework.beside(fields[maker.path], tensor)
+            return tensor
+
+        return Change(edit, {id(part): fields[path] for path, part in batch.lists.items()})
+
+    return change
+
+
+def _swapping_rows(
+    framework: Framework,
+    batch: Batch,
+    spare: dict[tree.Path, Any] | None,
+    donors: Sequence[int],
+    guess: bool,
+) -> Callable[[Sequence[int]], Change]:
+    """Take replacement rows from the fields `spare`, or else from the batch itself.
+
+    With `guess`, any data whose first axis is as long as the batch is taken for one of its fields.
+    """
+    size = len(batch.indices)
+    offset = 0 if spare is None else size
+
+    def change(keep: Sequence[int]) -> Change:
+        kept = set(keep)
+        rows = [r if r in kept else offset + donor for r, donor in enumerate(_cycled(donors, size))]
+        swapped: set[Leaf | Entry] = set()
+
+        def edit(maker: Leaf | Entry, tensor: Tensor) -> Tensor:
+            axis = None
+            if isinstance(maker, Leaf) and maker.batch is batch:
+                axis = _batch_axis(tensor.shape, size)
+            elif isinstance(maker, Entry) and not swapped.isdisjoint(maker.parents + maker.leaves):
+                swapped.add(maker)
+            elif guess and _is_data(maker) and tuple(tensor.shape[:1]) == (size,):
+                axis = 0
+            if axis is None:
+                return tensor
+            swapped.add(maker)
+            if spare is None or not isinstance(maker, Leaf):
+                return framework.take([tensor], axis, rows)
+            return framework.take([tensor, framework.beside(spare[maker.path], tensor)], axis, rows)
+
+        lists = {}
+        for path, part in batch.lists.items():
+            if len(part) == size:
+                both = [*part, *(spare[path] if spare else ())]
+                lists[id(part)] = type(part)(both[row] for row in rows)
+        return Change(edit, lists)
+
+    return change
+
+
+def _is_data(maker: Leaf | Entry) -> bool:
+    """Not a weight, and not a constant such as `arange(batch)`."""
+    if isinstance(maker, Leaf):
+        return not (maker.weight or maker.batch or maker.learned)
+    return not maker.learned and bool(maker.parents or maker.leaves or maker.name in _FROM_PYTHON)

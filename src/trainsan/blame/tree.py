@@ -1,0 +1,121 @@
+"""Finding and replacing the tensors inside containers and plain objects."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+Path = tuple[Any, ...]
+ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None), slice, range, type(...)})
+_DEPTH = 6
+_WIDE = 256  # a longer dict is a vocabulary or a table, not a batch
+_NODES = 2000  # an object larger than this is a trainer or a config, and is passed as it is
+_opaque: set[type] = set()
+
+
+def _attributes(item: Any) -> dict[str, Any] | None:
+    kind = type(item)
+    if kind in _opaque or callable(item) or kind is ModuleType or hasattr(kind, "__del__"):
+        return None
+    return vars(item) if kind.__dictoffset__ else None
+
+
+def _children(item: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(item, (list, tuple)):
+        if len(item) <= _WIDE or type(item[0]) not in ATOMS:
+            yield from enumerate(item)
+    elif isinstance(item, dict):
+        if len(item) <= _WIDE:
+            yield from item.items()
+    elif attributes := _attributes(item):
+        yield from list(attributes.items())
+
+
+def walk(item: Any, stop: type | tuple[type, ...] = ()) -> list[tuple[Path, Any]]:
+    """Each part of `item` with its path, outer ones first. Instances of `stop` aren't entered."""
+    found: list[tuple[Path, Any]] = []
+
+    def visit(path: Path, part: Any) -> None:
+        found.append((path, part))
+        if type(part) in ATOMS or isinstance(part, stop) or len(path) >= _DEPTH:
+            return
+        start = len(found)
+        for key, child in _children(part):
+            visit((*path, key), child)
+            if len(found) - start > _NODES and not isinstance(part, (list, tuple, dict)):
+                _opaque.add(type(part))
+                return
+
+    try:
+        visit((), item)
+    finally:
+        del visit  # it refers to itself, and the cycle would keep the tensors alive
+    return found
+
+
+def find(item: Any, kind: type) -> list[Any]:
+    """The instances of `kind` in `item`, in a fixed order."""
+    if isinstance(item, kind):
+        return [item]
+    if type(item) in ATOMS:
+        return []
+    return [part for _, part in walk(item, kind) if isinstance(part, kind)]
+
+
+def rebuild(
+    item: Any,
+    kind: type | tuple[type, ...],
+    change: Callable[[Any], Any],
+    swaps: dict[int, Any] | None = None,
+    depth: int = 0,
+) -> Any:
+    """A copy of `item` with `change` applied to each `kind`, and `swaps` made by identity.
+
+    A part that holds no such thing is shared, not copied.
+    """
+    if isinstance(item, kind):
+        return change(item)
+    if type(item) in ATOMS or depth >= _DEPTH:
+        return item
+    if swaps and id(item) in swaps:
+        return swaps[id(item)]
+    if type(item) in (list, dict) and not item:
+        return type(item)()  # the callee may fill it
+    if not isinstance(item, (list, tuple, dict)):
+        if not any(isinstance(part, kind) for _, part in walk(item, kind)) and not swaps:
+            return item
+    changed = {}
+    for key, child in _children(item):
+        if type(child) not in ATOMS:
+            new = rebuild(child, kind, change, swaps, depth + 1)
+            if new is not child:
+                changed[key] = new
+    return _with(item, changed) if changed else item
+
+
+def _with(item: Any, changed: dict[Any, Any]) -> Any:
+    """Builds the copy without running the class's own constructor or setters."""
+    kind = type(item)
+    if kind is dict:
+        return item | changed
+    if isinstance(item, (list, tuple)):
+        parts = [changed.get(place, part) for place, part in enumerate(item)]
+        if kind in (list, tuple):
+            return kind(parts)
+        return tuple.__new__(kind, parts) if hasattr(kind, "_fields") else parts
+    if isinstance(item, dict):
+        base = next(b for b in (OrderedDict, defaultdict, dict) if isinstance(item, b))
+        copy = base.__new__(kind)
+        for key, part in item.items():
+            base.__setitem__(copy, key, changed.get(key, part))
+        for key, part in (_attributes(item) or {}).items():
+            vars(copy)[key] = changed.get(key, part)
+        return copy
+    try:
+        copy = object.__new__(kind)
+    except TypeError:  # an extension type
+        return item
+    vars(copy).update(vars(item) | changed)
+    return copy

@@ -1,0 +1,37 @@
+"""`trainsan report`"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from trainsan.report import terminal
+from trainsan.report.document import STOP_STATUS, Report
+from trainsan.watching import workspace
+from trainsan.wording import say
+
+
+@click.command("report")
+@click.option("--json", "as_json", is_flag=True, help="Print the merged report as JSON.")
+@click.argument("folder", type=click.Path(exists=True, path_type=Path), metavar="DIR")
+def command(folder: Path, as_json: bool) -> int:
+    """Merge what the machines of a run wrote to DIR, and print it."""
+    page = None
+    if folder.is_file():
+        report = Report.load(folder)
+    else:
+        report = workspace.merge_folder(folder)
+        with suppress(OSError):  # a folder that is read-only can still be printed
+            page = workspace.write_files(folder, report)
+    if as_json:
+        sys.stdout.write(report.dumps())
+    else:
+        for finding in report.findings:
+            terminal.show(finding, sys.stdout, page=page)
+        clean = [] if report.findings else [say("run.clean", steps=report.watched.get("steps", 0))]
+        for line in (*clean, *report.watched.get("notes", [])):
+            terminal.emit(f"{terminal.plain(line)}\n", sys.stdout)
+    return STOP_STATUS if any(finding.severity == "error" for finding in report.findings) else 0

@@ -1,0 +1,50 @@
+"""One finding for one fault, however often and on however many ranks it was seen."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from trainsan.findings.model import Finding, Sample
+
+_WITH_PREVIEWS = 8
+_SYMPTOMS = ("crash", "stall")
+
+
+def same_fault(first: Finding, second: Finding) -> bool:
+    return all(
+        getattr(first, name) == getattr(second, name)
+        for name in ("kind", "severity", "op", "file", "line")
+    )
+
+
+def absorb(kept: Finding, repeat: Finding) -> list[Sample]:
+    """Count a repeat, and return the samples that it adds."""
+    kept.count += repeat.count
+    kept.checkpoint = kept.checkpoint or repeat.checkpoint
+    named = {(sample.dataset, sample.dataset_size, sample.index) for sample in kept.samples}
+    added = [s for s in repeat.samples if (s.dataset, s.dataset_size, s.index) not in named]
+    for sample in added:
+        crowded = len(kept.samples) >= _WITH_PREVIEWS
+        kept.samples.append(replace(sample, previews=[]) if crowded else sample)
+    return added
+
+
+def merged(findings: list[Finding]) -> list[Finding]:
+    """Errors before warnings, and the root cause first."""
+    result: list[Finding] = []
+    for finding in sorted(findings, key=_precedence):
+        twin = next((known for known in result if same_fault(known, finding)), None)
+        if twin is None:
+            result.append(finding)
+            continue
+        if twin.step == finding.step:  # the same event, seen by another rank
+            finding = replace(finding, count=max(finding.count - twin.count, 0))
+        absorb(twin, finding)
+    causes = [f for f in result if f.severity == "error" and f.kind not in _SYMPTOMS]
+    return [f for f in result if not (causes and f.kind == "crash")]
+
+
+def _precedence(finding: Finding) -> tuple[bool, bool, float, bool, int]:
+    step = float("inf") if finding.step is None else finding.step
+    symptom = finding.kind in _SYMPTOMS
+    return finding.severity != "error", symptom, step, not finding.samples, finding.rank

@@ -1,0 +1,1 @@
+"""The supervisor: it starts the real interpreter and outlives it."""

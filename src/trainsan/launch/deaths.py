@@ -1,0 +1,62 @@
+"""After a failed run: did a process die without a word, and of what?"""
+
+from __future__ import annotations
+
+import re
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from trainsan.findings.model import Finding
+from trainsan.watching import flight, postmortem
+from trainsan.watching.flight import Record
+from trainsan.wording import say
+
+_DEADLY = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGKILL", "SIGTRAP", "SIGSYS")
+
+
+def memory_kills() -> int:
+    """How often the kernel has killed for memory: in this control group, or else on the machine."""
+    counters = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
+    with suppress(OSError):
+        own = Path("/proc/self/cgroup").read_text().strip().rpartition("::")[2]
+        counters.insert(0, f"/sys/fs/cgroup{own}/memory.events")
+    for counter in (*counters, "/proc/vmstat"):
+        with suppress(OSError, ValueError):
+            if match := re.search(r"^oom_kill (\d+)", Path(counter).read_text(), re.MULTILINE):
+                return int(match[1])
+    return 0
+
+
+def find_death(workspace: Path, child: int, status: int, starved: bool) -> Finding | None:
+    """`status` is the child's, negative for a signal. A shell reports one as 128 and its number."""
+    records = [r for r in flight.read_records(workspace) if not r.cells[flight.WORKER]]
+    silent = [r for r in records if not r.cells[flight.CLOSED] and not r.text(".term")]
+    number = -status if status < 0 else status - 128
+    cause = next((name for name in _DEADLY if getattr(signal, name, None) == number), None)
+    own = next((r for r in records if r.cells[flight.PID] == child), None)
+    if own is not None or (status < 0 and not records):
+        # The child itself trained, so its status is exact: `os._exit(1)` is the script's affair.
+        return _death(own, cause, starved) if cause and status < 0 else None
+    crashed = [record for record in silent if postmortem.fatal_error(record)]
+    if crashed or (silent and (cause or starved or len(records) > 1)):
+        return _death((crashed or silent)[0], cause, starved, ranked=len(records) > 1)
+    return None
+
+
+def _death(
+    record: Record | None, cause: str | None, starved: bool, ranked: bool = False
+) -> Finding:
+    dump = record.text(".stack") if record else ""
+    fatal = postmortem.fatal_error(record) if record else None
+    if starved and not fatal:
+        title, advice = say("failures.died.memory"), say("failures.died.memory.help")
+        return postmortem.describe("out-of-memory", title, advice, record, dump)
+    if record and ranked:
+        key = "failures.died.rank_signal" if fatal else "failures.died.rank"
+        title = say(key, rank=record.cells[flight.RANK], signal=fatal)
+    else:
+        title = say("failures.died.signal", signal=cause or fatal)
+    killed = cause == "SIGKILL" or not (cause or fatal)
+    advice = say("failures.died.kill.help" if killed else "failures.died.help")
+    return postmortem.describe("crash", title, advice, record, dump)

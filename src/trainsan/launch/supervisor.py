@@ -1,0 +1,79 @@
+"""Start the command with trainsan ready to attach, wait for it, and report."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from trainsan.findings.errors import InputError
+from trainsan.findings.merging import merged
+from trainsan.launch import deaths
+from trainsan.launch.signals import Relay
+from trainsan.report.document import STOP_STATUS, Report
+from trainsan.watching import workspace
+from trainsan.watching.options import VARIABLE, Options
+from trainsan.watching.stalls import StallMonitor, signalled_dump
+from trainsan.wording import say
+
+_BOOT = str(Path(__file__).with_name("boot"))
+_PR_SET_PDEATHSIG = 1
+
+
+def supervise(command: list[str], options: Options) -> Report:
+    """`options` have been prepared. The report's exit status is negative for a signal."""
+    paths = os.pathsep.join(filter(None, [_BOOT, os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": paths, VARIABLE: options.dumps()}
+    folder, kills = Path(options.workspace), deaths.memory_kills()
+    relay = Relay()
+    try:
+        try:
+            child = subprocess.Popen(
+                command, env=environment, close_fds=False, preexec_fn=_dies_with_parent()
+            )
+        except OSError as error:
+            reason = error.strerror
+            raise InputError(say("run.cannot_start", name=command[0], reason=reason)) from error
+        relay.start(child)
+        monitor = StallMonitor(folder, options.stall_after, signalled_dump)
+        monitor.start()
+        status = child.wait()
+
+        failed = status != 0 and not relay.received
+        report = workspace.gather(options, failed=failed)
+        report.findings += monitor.finish()
+        if failed and not any(finding.action == "stopped" for finding in report.findings):
+            if death := deaths.find_death(folder, child.pid, status, deaths.memory_kills() > kills):
+                death.action = "stopped"
+                report.findings.append(death)
+        report.findings = merged(report.findings)
+        errors = [finding for finding in report.findings if finding.severity == "error"]
+        ended = any(failed or finding.action == "stopped" for finding in errors)
+        report.exit_status = STOP_STATUS if ended else status
+        report.command = command[:1] if options.no_data else command
+        return report
+    finally:
+        relay.close()
+
+
+def exit_status(report: Report) -> int:
+    """Die of the signal that the child died of, so that a shell sees the same."""
+    status = report.exit_status or 0
+    if status < 0:
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status
+
+
+def _dies_with_parent() -> Callable[[], object] | None:
+    """SIGKILL can't be passed on, and must not leave the training running alone."""
+    if sys.platform != "linux":
+        return None
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""One run's state: its steps, its history, its policy and its flight record."""

@@ -1,0 +1,44 @@
+"""Losses that no backward pass follows. NaN there harms no weight, so it is a warning."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from trainsan.blame.protocol import Tensor
+from trainsan.blame.tape import Entry, Output
+from trainsan.watching.roots import Root, tape_root
+
+if TYPE_CHECKING:
+    from trainsan.watching.watcher import Watcher
+
+
+class Evaluation:
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+        self.waiting: dict[Entry, Root] = {}
+
+    def note(self, loss: Tensor, output: Output) -> None:
+        entry, backend = output.entry, self.watcher.backend
+        scalar = all(size == 1 for size in loss.shape) and backend.is_float(loss)
+        if scalar and entry.smooth and entry not in self.waiting and entry.mark != "checked":
+            root = self.waiting[entry] = tape_root(self.watcher, [loss], [None], entry.site)
+            root.losses = [backend.copy(loss)]  # the script may add to it in place
+
+    def note_model(self, entry: Entry, result: Any) -> None:
+        """A loss module, or a model that returns its loss."""
+        loss = result.get("loss") if isinstance(result, dict) else result
+        if isinstance(loss, self.watcher.backend.tensor_type):
+            output = self.watcher.tape.output_of(loss)
+            if output is not None and (loss is not result or "loss" in entry.name.lower()):
+                self.note(loss, output)
+
+    def handled(self, entry: Entry) -> None:
+        """The script tests this value itself."""
+        for maker in (entry, *entry.parents):
+            self.waiting.pop(maker, None)
+        if not entry.models and entry.mark is None:
+            entry.mark = "checked"
+
+    def take(self) -> list[Root]:
+        roots, self.waiting = list(self.waiting.values()), {}
+        return roots

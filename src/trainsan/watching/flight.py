@@ -1,0 +1,122 @@
+"""A process's flight record: a memory-mapped file that outlives an abort or a kill."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import mmap
+import os
+import signal
+from array import array
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+PHASES = ("script", "loader", "forward", "backward", "update", "diagnosis")
+SCRIPT, LOADER, FORWARD, BACKWARD, UPDATE, DIAGNOSIS = range(len(PHASES))
+# The cells, each an int64. The hot path writes them directly.
+PID, RANK, WORKER, CLOSED, PROGRESS, STEP, PHASE, BATCHES, SAMPLE, LISTED, _COUNT, _LABEL = range(
+    12
+)
+NO_SAMPLE = -(2**62)
+_INDICES, _MOST_INDICES = 12, 500
+_LABEL_AT, _SIZE = 4096, 8192
+STACK_SIGNAL: int | None = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else None
+
+
+class Flight:
+    def __init__(self, folder: Path | None) -> None:
+        self._stem = folder / str(os.getpid()) if folder else None
+        self._stack: int | None = None
+        self._memory: mmap.mmap | bytearray = bytearray(_SIZE)
+        if self._stem is not None:
+            with open(self._stem.with_suffix(".flight"), "w+b") as file:
+                file.write(bytes(_SIZE))  # a sparse file would fault once the disk is full
+                file.flush()
+                self._memory = mmap.mmap(file.fileno(), _SIZE)
+        self.cells = memoryview(self._memory).cast("q")
+        self.cells[PID], self.cells[SAMPLE] = os.getpid(), NO_SAMPLE
+        self._label: dict[str, Any] | None = None
+
+    def catch_stacks(self, *, fatal: bool, terminated: bool = False) -> None:
+        """Have the Python stack written on request, at a crash, and at a launcher's SIGTERM."""
+        if self._stem is None:
+            return
+        self._stack = self._open(".stack")
+        if fatal:
+            faulthandler.enable(self._stack, all_threads=False)
+        if STACK_SIGNAL is not None and signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
+            faulthandler.register(STACK_SIGNAL, self._open(".threads"), all_threads=True)
+            self.cells[LISTED] = 1
+        if terminated and hasattr(faulthandler, "register"):
+            faulthandler.register(signal.SIGTERM, self._open(".term"), False, chain=True)
+
+    def write_stack(self) -> None:
+        if self._stack is not None:
+            faulthandler.dump_traceback(self._stack, all_threads=False)
+
+    def label(self, facts: dict[str, Any]) -> None:
+        """Name the dataset that the indices belong to."""
+        if facts is not self._label:
+            self._label = facts
+            text = json.dumps(facts).encode()
+            text = text if len(text) <= _SIZE - _LABEL_AT else b"{}"
+            self._memory[_LABEL_AT : _LABEL_AT + len(text)] = text
+            self.cells[_LABEL] = len(text)
+
+    def carry(self, indices: list[Any]) -> None:
+        try:
+            numbers = array("q", indices[:_MOST_INDICES])
+        except (TypeError, OverflowError):
+            numbers = array("q")
+        self.cells[_INDICES : _INDICES + len(numbers)] = numbers  # type: ignore[call-overload]
+        self.cells[_COUNT] = len(numbers)
+
+    def close(self) -> None:
+        self.cells[CLOSED] = 1
+
+    def discard(self) -> None:
+        """For a loader worker that ends well: a long run starts thousands of them."""
+        for suffix in (".flight", ".stack", ".threads") if self._stem else ():
+            with suppress(OSError):
+                os.unlink(f"{self._stem}{suffix}")
+
+    def _open(self, suffix: str) -> int:
+        return os.open(f"{self._stem}{suffix}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+
+
+@dataclass
+class Record:
+    """A flight record as another process reads it."""
+
+    path: Path
+    cells: list[int]
+    indices: list[int]
+    label: dict[str, Any]
+
+    @property
+    def phase(self) -> str:
+        return PHASES[self.cells[PHASE]]
+
+    @property
+    def sample(self) -> int | None:
+        return None if self.cells[SAMPLE] == NO_SAMPLE else self.cells[SAMPLE]
+
+    def text(self, suffix: str) -> str:
+        try:
+            return self.path.with_suffix(suffix).read_text(errors="replace")
+        except OSError:
+            return ""
+
+
+def read_records(folder: Path) -> list[Record]:
+    records = []
+    for path in sorted(folder.glob("*.flight")):
+        with suppress(OSError, ValueError, IndexError):  # it is being made, changed or removed
+            raw = path.read_bytes()
+            cells = array("q", raw[:_LABEL_AT]).tolist()
+            label = json.loads(raw[_LABEL_AT : _LABEL_AT + cells[_LABEL]] or "{}")
+            indices = cells[_INDICES : _INDICES + cells[_COUNT]]
+            records.append(Record(path, cells[:_INDICES], indices, label))
+    return records

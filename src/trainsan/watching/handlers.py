@@ -1,0 +1,66 @@
+"""Whether the user's code stands ready to catch an exception that is about to be raised."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+from types import FrameType
+
+from trainsan.blame import sites
+
+
+def is_handled_nearby(frame: FrameType | None) -> bool:
+    """A `try` inside the loop, which may recover; one around the whole loop can only end it."""
+    return next(_surroundings(frame), None) == "try"
+
+
+def is_handled_anywhere(frame: FrameType | None) -> bool:
+    return "try" in _surroundings(frame)
+
+
+def _surroundings(frame: FrameType | None) -> Iterator[str]:
+    """The loops and handlers of the user's that enclose this point, innermost first."""
+    for level in sites.stack(frame):
+        code = level.f_code
+        if sites.owner(code.co_filename) == sites.USER and not sites.is_own(code):
+            found = _enclosing(code.co_filename, level.f_lineno or 0)
+            # A loop over a model's layers is not the training loop.
+            yield from (what for what in found if what == "try" or code.co_name != "forward")
+
+
+@lru_cache(maxsize=256)
+def _enclosing(file: str, line: int) -> tuple[str, ...]:
+    try:
+        node: ast.AST | None = ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return ()
+    found: list[str] = []
+    while node is not None:
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
+            found.clear()
+        elif isinstance(node, (ast.For, ast.While)):
+            found.append("loop")
+        elif _catches(node, line):
+            found.append("try")
+        node = next((child for child in ast.iter_child_nodes(node) if _holds(child, line)), None)
+    return tuple(reversed(found))
+
+
+def _holds(node: ast.AST, line: int) -> bool:
+    first, last = getattr(node, "lineno", None), getattr(node, "end_lineno", None)
+    return first is not None and last is not None and first <= line <= last
+
+
+def _catches(node: ast.AST, line: int) -> bool:
+    if isinstance(node, ast.With):
+        opened = (ast.unparse(item.context_expr) for item in node.items)
+        return any("suppress(" in text or "raises(" in text.lower() for text in opened)
+    if not isinstance(node, ast.Try) or not any(_holds(part, line) for part in node.body):
+        return False
+    return any(
+        handler.type is None
+        or ast.unparse(handler.type) not in ("KeyboardInterrupt", "StopIteration")
+        for handler in node.handlers
+    )

@@ -1,0 +1,189 @@
+"""Ops outside any module: the loss code, the script's own checks, and hand-written updates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from trainsan.blame.protocol import Tensor
+from trainsan.blame.sites import Site
+from trainsan.blame.tape import Entry
+from trainsan.watching import flight
+from trainsan.watching.failsafe import failsafe
+
+if TYPE_CHECKING:
+    from trainsan.watching.watcher import Watcher
+
+_RANDOM = (
+    *("rand", "dropout", "normal", "uniform", "bernoulli", "multinomial", "poisson", "gumbel"),
+    *("rrelu", "attention", "exponential", "geometric", "cauchy", "gamma", "dirichlet"),
+    *("binomial", "gaussian", "fractional"),
+)
+_READS = frozenset({"item", "float", "format", "tolist", "numpy"})
+_CHECKS = frozenset({"isnan", "isinf", "isfinite", "nan_to_num"})
+_MOVES = frozenset({"to", "cuda", "cpu", "pin_memory", "contiguous"})
+_ALIASES = frozenset({"data", "detach"})
+_DESCENTS = frozenset({"sub", "add", "subtract"})
+_LOSSES = ("loss", "entropy", "kl_div")
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """What an op means to the tape. A back end works it out once for each function."""
+
+    name: str
+    writes: bool = False
+    random: bool = False
+    loss: bool = False
+    special: bool = False
+
+    @classmethod
+    def of(cls, name: str, *, writes: bool = False, reads: bool = False) -> Role:
+        special = reads or name in _CHECKS | _MOVES | _ALIASES | _DESCENTS or "grad" in name
+        random = any(word in name for word in _RANDOM)
+        return cls(name, writes, random, any(word in name for word in _LOSSES), special or writes)
+
+
+class LooseOps:
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+        self.session = watcher.session
+        self.backend = watcher.backend
+        self.tape = watcher.tape
+
+    def run(
+        self,
+        role: Role,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        site: Site,
+        caller: Callable[..., Any],
+    ) -> Any:
+        """`caller(function, args, kwargs)` runs the op as if from the user's line."""
+        watcher = self.watcher
+        if role.special and args and self._is_update(role, args[0]):
+            weights = args[0] if isinstance(args[0], (list, tuple)) else [args[0]]
+            if not watcher.steps.before_manual_write(weights, args[1:], site):
+                return args[0] if role.writes else self.backend.copy(args[0])
+            return caller(function, args, kwargs)
+        entry = watcher.entry = self._begin(role, function, args, kwargs, site)
+        try:
+            result = caller(function, args, kwargs)
+        except Exception as error:
+            watcher.failures.raised(error, entry)
+            raise
+        finally:
+            watcher.entry = None
+        self._finish(role, entry, args, result)
+        return result
+
+    @failsafe("tape")
+    def gradient_read(self, gradient: Tensor | None) -> None:
+        """Ops on gradients aren't taped, which would keep them alive."""
+        self.watcher.steps.gradient_read = True
+        if gradient is not None and self.tape.mark_of(gradient) is None:
+            self.tape.mark(gradient, None, ("gradient",))
+
+    def _kind(self, item: Any) -> Any:
+        mark = self.tape.mark_of(item)
+        return mark.path[0] if mark is not None and mark.batch is None else None
+
+    @failsafe("tape", default=False)
+    def _is_update(self, role: Role, target: Any) -> bool:
+        """The first write to a weight, in a script that has no optimizer."""
+        steps = self.watcher.steps
+        if steps.has_optimizer or not (steps.roots or steps.gradient_read):
+            return False
+        if not (role.writes or (role.name in _DESCENTS and steps.gradient_read)):
+            return False
+        if role.name in ("requires_grad", "requires_grad_"):
+            return False
+        target = target[0] if isinstance(target, (list, tuple)) and target else target
+        return isinstance(target, self.backend.tensor_type) and (
+            self.backend.is_weight(target) or self._kind(target) == "weight"
+        )
+
+    @failsafe("tape")
+    def _begin(
+        self,
+        role: Role,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        site: Site,
+    ) -> Entry | None:
+        watcher, backend, tape = self.watcher, self.backend, self.tape
+        if not watcher.armed:
+            tensors = (item for item in args if isinstance(item, backend.tensor_type))
+            if not (backend.grad_enabled() and any(map(backend.needs_gradient, tensors))):
+                return None
+            watcher.arm()
+        target = kwargs.get("out") if kwargs else None
+        if target is None and args:
+            target = args[0]
+        if (kind := self._kind(target)) == "gradient":
+            if role.writes:
+                watcher.steps.gradient_writer = site
+            return None
+        writes = role.writes or bool(kwargs and (kwargs.get("inplace") or "out" in kwargs))
+        is_tensor = isinstance(target, backend.tensor_type)
+        if role.special and is_tensor and not self._worth_taping(role, target):
+            return None
+        if writes:
+            if not is_tensor or kind == "weight":
+                return None
+            if backend.is_weight(target) and not tape.follows(target):
+                return None
+            if not any(map(tape.follows, (target, *args[1:]))):
+                tape.before_write(target)
+                return None
+        self.session.flight.cells[flight.PROGRESS] += 1
+        state = backend.call_state(random=role.random)
+        entry = tape.begin(function, role.name, args, kwargs, site, state)
+        if role.random:
+            entry.mark = backend.before_random(kwargs)
+        if writes:
+            tape.before_write(target)
+            tape.wrote(entry, target)
+        if role.loss:
+            watcher.guards.misuse.check(role.name, args, kwargs, site)
+        return entry
+
+    def _worth_taping(self, role: Role, target: Tensor) -> bool:
+        name, steps = role.name, self.watcher.steps
+        if name in _READS or name in _CHECKS:
+            if (output := self.tape.output_of(target)) is not None and output.entry.learned:
+                steps.inspected(target, output, checked=name in _CHECKS)
+            return name not in _READS
+        if name in ("requires_grad", "requires_grad_"):
+            self.tape.becomes_weight(target)
+        elif name == "grad":
+            steps.gradient_read = True
+        return not (name in _ALIASES and self._is_free_weight(target))
+
+    def _is_free_weight(self, tensor: Tensor) -> bool:
+        return self.backend.is_weight(tensor) and not self.tape.follows(tensor)
+
+    @failsafe("tape")
+    def _finish(self, role: Role, entry: Entry | None, args: tuple[Any, ...], result: Any) -> None:
+        tape, backend = self.tape, self.backend
+        if not isinstance(result, backend.tensor_type):
+            if entry is not None and result is not None:
+                tape.finish(entry, result)
+            return
+        if role.special and args and isinstance(source := args[0], backend.tensor_type):
+            mark = tape.mark_of(source)
+            if mark is not None and result is not source:
+                # A field that is moved to a device is still that field.
+                moved = role.name in _MOVES and result.dtype == source.dtype
+                if moved or (mark.batch is None and role.name in _ALIASES):
+                    tape.mark(result, mark.batch, mark.path)
+                    return
+            elif entry is None and role.name in _ALIASES and backend.is_weight(source):
+                tape.mark(result, None, ("weight",))
+        if entry is not None and (entry.learned or not backend.needs_gradient(result)):
+            output = tape.name_output(entry, 0, result)
+            if role.loss and output is not None and not backend.grad_enabled():
+                self.watcher.steps.evaluation.note(result, output)

@@ -1,0 +1,204 @@
+"""One watched process: its findings, and its files in the run's workspace."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import sys
+import threading
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from trainsan.findings.errors import TrainingFault
+from trainsan.findings.merging import absorb, same_fault
+from trainsan.findings.model import Finding
+from trainsan.report import terminal
+from trainsan.report.document import STOP_STATUS, Report
+from trainsan.watching import flight
+from trainsan.watching.history import History
+from trainsan.watching.options import Options
+from trainsan.wording import known, say
+
+_REPEAT_SHARE, _REPEAT_SECONDS = 0.05, 5.0  # the time allowed for diagnosing repeats
+
+
+class Session:
+    def __init__(self, options: Options, *, supervised: bool) -> None:
+        self.options = options
+        self.supervised = supervised
+        self.frameworks: dict[str, str] = {}
+        self.off: set[str] = set()
+        self.closed = False
+        self.scratch: dict[str, object] = {}  # what parts of a run remember for its whole length
+        self.on_take_off: Callable[[], None] = lambda: None
+        self.begin()
+
+    def begin(self) -> None:
+        """Start afresh; again in the child of a fork."""
+        self.findings: list[Finding] = []
+        self.pending: list[Finding] = []  # findings only if the run ends in failure
+        self.notes: list[str] = []
+        self.counts: Counter[str] = Counter()
+        self.histories: dict[int, History] = {}  # one for each optimizer
+        self.stopped: TrainingFault | None = None
+        self.diagnosis_seconds = 0.0
+        self._started = time.monotonic()
+        self._defied = 0
+        self._lock = threading.RLock()
+        self.flight = flight.Flight(None)
+        self.airborne = self.is_worker = False
+        self.rank = int(os.environ.get("RANK") or os.environ.get("PADDLE_TRAINER_ID") or 0)
+
+    def take_off(self, *, worker: bool = False) -> None:
+        """Put the flight record on disk. A process that never uses a framework leaves none."""
+        self.airborne, self.is_worker = True, worker
+        try:
+            self.flight = flight.Flight(Path(self.options.workspace))
+            self.flight.cells[flight.RANK] = self.rank
+            self.flight.cells[flight.WORKER] = os.getppid() if worker else 0
+            if self.supervised or worker:
+                launched = "RANK" in os.environ or "PADDLE_TRAINER_ID" in os.environ
+                fatal = worker or self.scratch.setdefault("fatal", not faulthandler.is_enabled())
+                self.flight.catch_stacks(fatal=bool(fatal), terminated=launched and not worker)
+            self.on_take_off()
+        except Exception as error:
+            self.switch_off("flight", error)
+
+    @property
+    def step(self) -> int:
+        return self.flight.cells[flight.STEP]
+
+    def may_diagnose_again(self) -> bool:
+        allowed = _REPEAT_SECONDS + _REPEAT_SHARE * (time.monotonic() - self._started)
+        return self.diagnosis_seconds < allowed
+
+    def twin(self, finding: Finding) -> Finding | None:
+        return next((known for known in self.findings if same_fault(known, finding)), None)
+
+    def record(self, finding: Finding) -> Finding:
+        """Keep a finding, or count it as a repeat. A warning is shown at once, and once."""
+        with self._lock:
+            finding.rank = self.rank
+            if finding.step is None:
+                finding.step = self.step
+            if (twin := self.twin(finding)) is not None:
+                added = absorb(twin, finding)
+                for sample in added:
+                    line = terminal.sample_line(sample)
+                    terminal.tell(say("run.also", kind=twin.kind, sample=line))
+                if added or twin.count & (twin.count - 1) == 0:
+                    self.save()
+                return twin
+            self.findings.append(finding)
+            self.save()
+            if finding.severity == "warning":
+                terminal.show(finding)
+            return finding
+
+    def stop(self, finding: Finding | None) -> NoReturn:
+        """Without a finding, this rank stops for a fault on another."""
+        if finding is None:
+            self.stopped = TrainingFault(say("run.other_rank"))
+        else:
+            finding.severity, finding.action = "error", "stopped"
+            self.record(finding)
+            self.stopped = TrainingFault(terminal.plain(f"{finding.kind}: {finding.title}"))
+        raise TrainingFault(*self.stopped.args)
+
+    def defied(self) -> NoReturn:
+        """The script swallowed the stop and trains on."""
+        self._defied += 1
+        if self._defied == 1:
+            terminal.tell(say("run.swallowed"))
+        if self._defied < 3 or not self.supervised:
+            raise SystemExit(STOP_STATUS)
+        self.close()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        os._exit(STOP_STATUS)
+
+    def note(self, text: str, *, aloud: bool = True) -> None:
+        """Something about what was watched, said once."""
+        if text not in self.notes:
+            self.notes.append(text)
+            if aloud:
+                terminal.tell(text)
+            self.save()
+
+    def install(
+        self, part: str, framework: str, missing: str | None, put_in: Callable[[], None]
+    ) -> None:
+        """Put one part's hooks in, unless the framework lacks a private name that it needs."""
+        if missing is not None:
+            self.off.add(part)
+            name = say(f"run.part.{part}")
+            self.note(say("run.missing_api", part=name, framework=framework, name=missing))
+            return
+        try:
+            put_in()
+        except Exception as error:
+            self.switch_off(part, error)
+
+    def misfit(self, finding: Finding) -> None:
+        """The build does not fit the card. Its kernels would fail, or worse, give garbage."""
+        if finding.severity == "error" and self.options.on_fault != "warn":
+            self.stop(finding)
+        finding.severity, finding.action = "warning", "continued"
+        self.record(finding)
+
+    def debug(self, error: BaseException) -> None:
+        if os.environ.get("TRAINSAN_DEBUG"):
+            traceback.print_exception(error)
+
+    def switch_off(self, part: str, error: BaseException) -> None:
+        if part in self.off:
+            return
+        self.off.add(part)
+        self.debug(error)
+        where = traceback.extract_tb(error.__traceback__)[-1:]
+        place = f"{Path(where[0].filename).name}:{where[0].lineno}" if where else ""
+        text = "" if self.options.no_data else str(error).partition("\n")[0][:200]
+        name = say(f"run.part.{part}") if known(f"run.part.{part}") else part
+        kind = type(error).__name__
+        self.note(say("run.switched_off", part=name, kind=kind, text=text, place=place))
+
+    def save(self) -> None:
+        if self.is_worker:
+            return
+        watched = {
+            "frameworks": self.frameworks,
+            "notes": self.notes,
+            "rank": self.rank,
+            "pending": Report(self.pending).to_json()["findings"],
+            **self.counts,
+        }
+        history = next(iter(self.histories.values()), History()).to_json()
+        with self._lock:
+            try:
+                path = Path(self.options.workspace, f"{os.getpid()}.json")
+                Report(self.findings, watched, history).save(path)
+            except (OSError, ValueError, TypeError) as error:
+                self._unsaved(error)
+
+    def close(self) -> None:
+        self.closed = True
+        self.save()
+        self.flight.close()
+
+    def _unsaved(self, error: Exception) -> None:
+        """A full disk must not lose a finding."""
+        shown = self.scratch.setdefault("shown", [])
+        assert isinstance(shown, list)
+        if not shown:
+            shown.append(None)
+            terminal.tell(say("run.unsaved", reason=error))
+        for finding in self.findings:
+            if finding.severity == "error" and finding not in shown:
+                shown.append(finding)
+                terminal.show(finding)

@@ -1,0 +1,291 @@
+"""The tripwire: what has happened since the last check, and the one check that covers it all.
+
+The check falls just before the weights are written, so a script's own handling comes first.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections import deque
+from collections.abc import Sequence
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+from trainsan.blame import sites, tree
+from trainsan.blame.protocol import Tensor
+from trainsan.blame.replay import Replay
+from trainsan.blame.sites import Site
+from trainsan.blame.tape import Entry, Output
+from trainsan.watching import flight
+from trainsan.watching.evaluation import Evaluation
+from trainsan.watching.failsafe import failsafe
+from trainsan.watching.history import History
+from trainsan.watching.response import Response, Trip
+from trainsan.watching.roots import Root, tape_root
+from trainsan.watching.updates import Updates
+
+if TYPE_CHECKING:
+    from trainsan.watching.watcher import Watcher
+
+_MOST_ROOTS = 256
+_MOST_UNREAD = 64  # a loop with neither loader nor update is checked after this many calls
+_MOST_FLAGS = 1024
+_ATTEMPTS = 50
+_NEARLY_ALL = 0.9
+
+
+class Steps:
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+        self.session = watcher.session
+        self.backend = watcher.backend
+        self.evaluation = Evaluation(watcher)
+        self.updates = Updates(watcher)
+        self.response = Response(watcher)
+        self.roots: list[Root] = []
+        self.writers: list[Entry] = []  # model calls that may have changed buffers
+        self.has_optimizer = False
+        self.gradient_read = False  # by the script, since the last backward pass
+        self.gradient_writer: Site = ()
+        self.dropping = False  # every update is left out until the next backward pass
+        self.trained = False
+        self._scaled_out = False  # the loss scaler has told the optimizer to do nothing
+        self._inspected: Root | None = None
+        self._attempts: deque[bool] = deque(maxlen=_ATTEMPTS)  # True where passed over
+        self._passed_over: Root | None = None
+        self._manual: list[Tensor] | None = None  # the weights that a hand-written update writes
+
+    # Forward
+
+    @failsafe("checks")
+    def before_model(self) -> None:
+        unread = len(self.writers) + len(self.evaluation.waiting)
+        crowded = unread >= _MOST_UNREAD or len(self.watcher.guards.pending) >= _MOST_FLAGS
+        if self.roots and self.roots[-1].spent:
+            self._end_manual_update()
+            self.roots = []
+        elif crowded and not self.roots:
+            self._check(Trip("idle"))
+
+    def model_begins(self, entry: Entry) -> None:
+        for inventory, snapshot in entry.models:
+            if inventory.learning:
+                self.response.check_first_sight(entry, inventory)
+            if snapshot.buffers and entry not in self.writers[-1:]:
+                self.writers.append(entry)
+                del self.writers[_MOST_ROOTS:-1]
+
+    def inspected(self, tensor: Tensor, output: Output, *, checked: bool) -> None:
+        """The script reads a value of the model's, or tests it for NaN."""
+        backend = self.backend
+        if not backend.needs_gradient(tensor):
+            if checked:
+                self.evaluation.handled(output.entry)
+            elif not self.roots:
+                self.evaluation.note(tensor, output)
+        elif not self.roots and all(size == 1 for size in tensor.shape):
+            earlier = self._inspected
+            if earlier and earlier.entry and output.entry not in earlier.entry.parents:
+                self._no_backward_followed()
+            self._inspected = tape_root(self.watcher, [tensor], [None], output.entry.site)
+
+    @failsafe("checks")
+    def between_batches(self) -> None:
+        if self.roots and self.roots[-1].spent:
+            self._end_manual_update()
+            self.roots = []
+        if not self.roots:
+            self._no_backward_followed()
+            if self.writers or self.evaluation.waiting or self.watcher.guards.pending:
+                self._check(Trip("idle"))
+
+    # Backward
+
+    @failsafe("checks")
+    def before_backward(self, outputs: Sequence[Tensor], seeds: Sequence[Any]) -> Root:
+        if not self.watcher.armed:
+            self.watcher.arm()
+        if self.roots and self.roots[-1].spent:
+            self._end_manual_update()
+            self.roots = []
+        root = tape_root(self.watcher, outputs, seeds, sites.capture(sys._getframe(2)))
+        self.roots.append(root)
+        del self.roots[_MOST_ROOTS:-1]
+        self._inspected, self.gradient_writer = None, ()
+        self.gradient_read = self.dropping = False
+        if not self.trained:
+            self.trained = True
+            self.watcher.note_rank()
+        return root
+
+    @failsafe("checks")
+    def before_clearing(self, weights: Sequence[Tensor]) -> None:
+        """Gradients that no update has used are about to be zeroed."""
+        trip = Trip("cleared", list(weights))
+        if self._check(trip) and not trip.tripped:
+            for root in self.roots:
+                root.cleared += 1  # perhaps another optimizer's gradients, so it stays a while
+            self.roots = [root for root in self.roots if root.cleared < 2]
+        else:
+            self.passed_over(checked=True)
+
+    @failsafe("checks")
+    def passed_over(self, *, checked: bool = False) -> None:
+        """The script or its loss scaler leaves a bad step out. That is healthy, if rare."""
+        if not checked:
+            self._check(Trip("cleared"))
+        roots, self.roots = self.roots, []
+        bad = (root for root in roots if not all(map(math.isfinite, root.values)))
+        self._count_passed_over(next(bad, roots[-1] if roots else self._passed_over))
+
+    def has_unspent(self) -> bool:
+        return bool(self.roots) and not self.roots[-1].spent
+
+    # Update
+
+    def before_update(self, optimizer: Any, weights: Sequence[Tensor]) -> bool:
+        """Whether the update may go ahead."""
+        if self.session.stopped:
+            self.session.defied()
+        return self._before_update(optimizer, weights)
+
+    @failsafe("checks", default=True)
+    def _before_update(self, optimizer: Any, weights: Sequence[Tensor]) -> bool:
+        if not self.dropping:
+            trip = Trip("update", list(weights), optimizer)
+            self.dropping = not self._check(trip)
+            if trip.moment == "cleared":
+                self._scaled_out, self.dropping = True, False
+                self.passed_over(checked=True)
+        for root in self.roots:
+            root.spent = True
+        return not self.dropping
+
+    @failsafe("checks")
+    def after_update(self, optimizer: Any) -> None:
+        if self._scaled_out:
+            self._scaled_out = False
+            return
+        self._attempts.append(False)
+        self._passed_over = None
+        self.watcher.failures.recovered()
+        self.watcher.tape.tick(update=True)
+        self.watcher.model_called = False
+        self.updates.after(optimizer, applied=not self.dropping)
+
+    @failsafe("checks")
+    def weights_moved(self) -> None:
+        """An optimizer runs its closure again, at other weights."""
+        for root in self.roots:
+            root.spent = True
+        self.watcher.tape.tick(update=True)
+
+    def before_manual_write(self, targets: Sequence[Tensor], sources: Any, site: Site) -> bool:
+        """A script with no optimizer writes a weight. Only a step's first write is checked."""
+        if self._manual is None or self.has_unspent():
+            if not self.roots:
+                self._root_from_sources(sources, site)
+            self._manual = self._weights() or list(targets)
+            self.updates.site = site
+            self.before_update(None, self._manual)
+            self.after_update(None)
+        return not self.dropping
+
+    @failsafe("checks")
+    def finish(self) -> None:
+        """The run is over: whatever is still unchecked is checked now."""
+        if self.session.stopped or get_ident() != self.watcher.thread:
+            return
+        if not self.has_unspent():
+            self._no_backward_followed()
+        self._check(Trip("idle"))
+        latest = list(self._attempts)[-20:]
+        if len(latest) >= 5 and sum(latest) >= _NEARLY_ALL * len(latest) and self._passed_over:
+            self.response.never_trains(self._passed_over, sum(latest), len(latest))
+
+    # The check
+
+    def _check(self, trip: Trip) -> bool:
+        """One host read. Returns whether the step is fit to be applied."""
+        backend, updates = self.backend, self.updates
+        if self.response.given_up:
+            self.writers, self.watcher.guards.pending, self.evaluation.waiting = [], [], {}
+            return True
+        pairs = [(w, g) for w in trip.weights if (g := backend.gradient(w)) is not None]
+        trip.weights, trip.gradients = [w for w, _ in pairs], [g for _, g in pairs]
+        trip.roots = self.roots if trip.moment != "idle" else []
+        trip.evaluated = self.evaluation.take()
+        trip.writers, trip.flags = self.writers, self.watcher.guards.take()
+        self.writers = []
+        if trip.moment == "update":
+            updates.before(trip)
+
+        scored = [root for root in (*trip.roots, *trip.evaluated) if not root.spent]
+        flags = [item.flag for item in trip.flags]
+        gradient = backend.probe(trip.gradients, norm=True)
+        if trip.moment == "update":
+            gradient = backend.peers.spread(gradient)
+        probes = [gradient, updates.take_probe(), backend.probe(trip.statistics(), norm=False)]
+        losses = [loss for root in scored for loss in root.losses]
+        numbers = backend.read([*probes, *losses, *flags])
+        trip.norm, trip.written, trip.statistic = numbers[:3]
+        rest = iter(numbers[3:])
+        for root in scored:
+            root.values = [next(rest) for _ in root.losses]
+        trip.flags = [item for item in trip.flags if next(rest)]
+        if trip.moment == "update":
+            self._remember(trip)
+        if math.isfinite(sum(numbers)) and not trip.flags:
+            if trip.moment == "cleared":
+                self.writers = trip.writers  # the step may go on, and be dropped later
+            return True
+        return self.response.handle(trip)
+
+    def _remember(self, trip: Trip) -> None:
+        histories, key = self.session.histories, id(trip.optimizer)
+        if key not in histories:
+            if len(histories) >= 16:  # a script may make a new optimizer for every image
+                del histories[list(histories)[1]]
+            histories[key] = History()
+        values = [value for root in trip.roots for value in root.values]
+        histories[key].add((self.session.step, sum(values) if values else math.nan, trip.norm))
+
+    def _no_backward_followed(self) -> None:
+        root, self._inspected = self._inspected, None
+        # Reading would wait for a device, but a script that reads its loss has waited already.
+        if root is not None and not math.isfinite(sum(self.backend.read(root.losses))):
+            root.values = self.backend.read(root.losses)
+            self._check(Trip("cleared", inspected=root))
+            self._count_passed_over(root)
+
+    def _count_passed_over(self, root: Root | None) -> None:
+        self.session.counts["passed_over_steps"] += 1
+        self.session.flight.cells[flight.STEP] += 1
+        self.writers = []
+        self._attempts.append(True)
+        self._passed_over = root
+        passed = sum(self._attempts)
+        if root and len(self._attempts) == _ATTEMPTS and passed >= _NEARLY_ALL * _ATTEMPTS:
+            self._attempts.clear()
+            self.response.never_trains(root, passed, _ATTEMPTS)
+
+    def _end_manual_update(self) -> None:
+        if self._manual is not None:
+            self._manual, self.gradient_read = None, False
+            self.updates.check_written(None)
+
+    @failsafe("tape", default=())
+    def _weights(self) -> Sequence[Tensor]:
+        replays = [Replay(self.backend, root.entry) for root in self.roots if root.entry]
+        return list({id(w): w for replay in replays for w in replay.weights()}.values())
+
+    @failsafe("tape")
+    def _root_from_sources(self, sources: Any, site: Site) -> None:
+        """With `autograd.grad` there is no backward pass: what is written stands in for it."""
+        tensors = tree.find(sources, self.backend.tensor_type)
+        if followed := [tensor for tensor in tensors if self.watcher.tape.follows(tensor)]:
+            root = tape_root(self.watcher, followed, [None] * len(followed), site)
+            root.losses, root.is_update = [self.backend.probe(followed, norm=True)], True
+            self.roots = [root]
+            self.dropping = False

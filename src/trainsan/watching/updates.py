@@ -1,0 +1,110 @@
+"""Counting steps, and checking weights at first sight and after each update."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from trainsan.blame.protocol import Tensor
+from trainsan.blame.sites import Site
+from trainsan.rules.values import Values
+from trainsan.watching import flight
+from trainsan.watching.backend import Probe
+from trainsan.watching.response import Trip
+
+if TYPE_CHECKING:
+    from trainsan.watching.watcher import Watcher
+
+
+class Updates:
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+        self.backend = watcher.backend
+        self.site: Site = ()  # of the latest update
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.first_norms: dict[int, float] = {}  # of each weight, by its id
+        self._masks: set[int] = set()  # weights that hold -inf on purpose
+        self._seen: dict[int, int] = {}  # how many weights each optimizer last had gradients for
+        self._written: list[Tensor] = []
+        self._probe: Probe = 0.0
+        self._unread: list[weakref.ref[Any]] = []
+        self._closer: int | None = None  # the optimizer whose update ends a step
+        self._open: set[int] = set()
+        self._batches = -1
+
+    def before(self, trip: Trip) -> None:
+        key = id(trip.optimizer)
+        is_new = trip.optimizer is not None and trip.optimizer not in self.optimizers
+        if is_new:
+            with suppress(TypeError):
+                self.optimizers.add(trip.optimizer)
+        if is_new or self._seen.get(key) != len(trip.weights):
+            self._seen[key] = len(trip.weights)
+            self._first_sight([w for w in trip.weights if is_new or id(w) not in self.first_norms])
+        masks = self._masks
+        self._written = [w for w in trip.weights if id(w) not in masks] if masks else trip.weights
+
+    def after(self, optimizer: Any, *, applied: bool) -> None:
+        try:
+            if not applied:
+                self._written = []
+            elif optimizer is not None:  # a hand-written update has only begun
+                self.check_written(optimizer)
+        finally:
+            self._count(id(optimizer))
+
+    def check_written(self, optimizer: Any) -> None:
+        """On an accelerator the answer is left there, for the next step's one read."""
+        written, self._written = self._written, []
+        if not written or self.watcher.steps.response.given_up:
+            return
+        probe = self.backend.probe(written, norm=False)
+        if self.backend.is_deferred(written[0]):
+            self._probe = probe + self._probe
+            self._unread = [weakref.ref(optimizer)] if optimizer is not None else []
+        elif not math.isfinite(self.backend.read([probe])[0]):
+            self.watcher.steps.response.bad_update(optimizer, written, self.watcher.session.step)
+
+    def take_probe(self) -> Probe:
+        probe, self._probe = self._probe, 0.0
+        return probe
+
+    def unread_optimizer(self) -> Any:
+        return self._unread[0]() if self._unread else None
+
+    def is_mask(self, weight: Tensor) -> bool:
+        return id(weight) in self._masks
+
+    def _first_sight(self, weights: list[Tensor]) -> None:
+        backend = self.backend
+        if not weights:
+            return
+        if len(self.first_norms) > 100_000:
+            self.first_norms.clear()
+        norms = backend.read([backend.probe([weight], norm=True) for weight in weights])
+        broken = []
+        for weight, norm in zip(weights, norms, strict=True):
+            self.first_norms[id(weight)] = norm
+            self._masks.discard(id(weight))
+            if not math.isfinite(norm) and not backend.is_finite(weight):
+                if Values.of(backend.to_host(weight), "").like_mask:
+                    self._masks.add(id(weight))
+                else:
+                    broken.append(weight)
+        if broken:
+            self.watcher.steps.response.bad_state(broken, self.site)
+
+    def _count(self, key: int) -> None:
+        """Several optimizers that take turns make one step."""
+        cells = self.watcher.session.flight.cells
+        joins = key != self._closer and key not in self._open and self._closer is not None
+        if joins and cells[flight.STEP] == 1 and self._batches == cells[flight.BATCHES]:
+            self._closer = key  # the first step had a second optimizer after all
+        elif joins:
+            self._open.add(key)
+        else:
+            self._closer, self._batches = key, cells[flight.BATCHES]
+            self._open.clear()
+            cells[flight.STEP] += 1

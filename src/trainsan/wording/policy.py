@@ -1,0 +1,28 @@
+"""What trainsan did about a fault, and how sure it is of the samples."""
+
+TEXT = {
+    "intact": "the weights are intact; this step was not applied",
+    "weights_intact": "the weights are intact",
+    "already_written": "this was caught after the write, so the weights in memory are harmed",
+    "skipped": "this step was dropped, and training goes on",
+    "sample_skipped": "this sample was passed over, and training goes on",
+    "continued": "the run goes on",
+    "sound_gradients": "the gradients are finite, so no weight is harmed",
+    "evaluation": "this is outside training, so no weight is harmed",
+    "nearly_all": "{passed} of the last {attempts} steps were passed over, so nothing is learned",
+    "incurable": "skipping steps can't cure this",
+    "over_budget": "more than {budget} skips within {window} steps: see --skip-budget",
+    "would_abort": "unwatched, this would have ended the run on the device",
+    "evidence.finite_without": "the step is finite without it",
+    "evidence.passes_without": "the op accepts the batch without it",
+    "evidence.holds": "it holds the value",
+    "evidence.exact": "an exact check of its row",
+    "evidence.raised": "reading it raised",
+    "evidence.died": "the worker died while reading it",
+    "evidence.collates_without": "the batch collates without it",
+    "by_chance": "no sample is to blame: the fault goes away with other random numbers (dropout)",
+    "out_of_time": "the time budget ran out before every sample was tested: see --time-budget",
+    "in_flight": "the batch in flight held samples {indices}",
+    "no_bundle": "no bundle was written: {reason}",
+    "no_weights": "the weights could not be saved: {reason}",
+}
