@@ -25,7 +25,7 @@ def _twister() -> int | None:
 
 
 def python_random_state() -> tuple[Any, Any]:
-    """Lacks a normal deviate that NumPy has cached, so it is for replays and not for putting back."""
+    """Lacks a normal deviate that NumPy has cached, so it is for replays, not for putting back."""
     address = _twister()
     numpy = ctypes.string_at(address, _TWISTER_BYTES) if address else np.random.get_state(False)
     return random.getstate(), numpy

@@ -65,9 +65,9 @@ def _search(harm: Operand, *, by_element: bool) -> Iterator[Origin]:
             leads = op.narrow(wanted)
         else:
             leads = [(lead, None) for lead in op.bad_inputs]
-        if not op.bad_inputs or any(math.isnan(scalar) for scalar in op.scalars):
-            if not by_element or op.narrow is None or leads:
-                yield _settle(_unroll((op, trail)), None)
+        begins = not op.bad_inputs or any(math.isnan(scalar) for scalar in op.scalars)
+        if begins and (leads or not by_element or op.narrow is None):
+            yield _settle(_unroll((op, trail)), None)
         leads = [lead for lead in leads if lead[0].values.bad]
         leads.sort(key=lambda lead: not lead[0].values.nan)
         pending += [(lead, elements, (op, trail)) for lead, elements in reversed(leads)]

@@ -19,8 +19,8 @@ Array = np.ndarray[Any, Any]
 
 class Framework(Protocol):
     name: str
-    tensor_type: type
-    module_type: type
+    tensor_type: type[Any]
+    module_type: type[Any]
     replayed: Entry | None  # set by the replay, while it runs that entry
 
     # Tensors

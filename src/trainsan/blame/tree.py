@@ -36,23 +36,20 @@ def _children(item: Any) -> Iterator[tuple[Any, Any]]:
 def walk(item: Any, stop: type | tuple[type, ...] = ()) -> list[tuple[Path, Any]]:
     """Each part of `item` with its path, outer ones first. Instances of `stop` aren't entered."""
     found: list[tuple[Path, Any]] = []
-
-    def visit(path: Path, part: Any) -> None:
-        found.append((path, part))
-        if type(part) in ATOMS or isinstance(part, stop) or len(path) >= _DEPTH:
-            return
-        start = len(found)
-        for key, child in _children(part):
-            visit((*path, key), child)
-            if len(found) - start > _NODES and not isinstance(part, (list, tuple, dict)):
-                _opaque.add(type(part))
-                return
-
-    try:
-        visit((), item)
-    finally:
-        del visit  # it refers to itself, and the cycle would keep the tensors alive
+    _visit((), item, stop, found)
     return found
+
+
+def _visit(path: Path, part: Any, stop: Any, found: list[tuple[Path, Any]]) -> None:
+    found.append((path, part))
+    if type(part) in ATOMS or isinstance(part, stop) or len(path) >= _DEPTH:
+        return
+    start = len(found)
+    for key, child in _children(part):
+        _visit((*path, key), child, stop, found)
+        if len(found) - start > _NODES and not isinstance(part, (list, tuple, dict)):
+            _opaque.add(type(part))
+            return
 
 
 def find(item: Any, kind: type) -> list[Any]:
@@ -83,9 +80,9 @@ def rebuild(
         return swaps[id(item)]
     if type(item) in (list, dict) and not item:
         return type(item)()  # the callee may fill it
-    if not isinstance(item, (list, tuple, dict)):
-        if not any(isinstance(part, kind) for _, part in walk(item, kind)) and not swaps:
-            return item
+    is_object = not isinstance(item, (list, tuple, dict))
+    if is_object and not any(isinstance(part, kind) for _, part in walk(item, kind)):
+        return item
     changed = {}
     for key, child in _children(item):
         if type(child) not in ATOMS:

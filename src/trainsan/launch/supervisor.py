@@ -45,10 +45,11 @@ def supervise(command: list[str], options: Options) -> Report:
         failed = status != 0 and not relay.received
         report = workspace.gather(options, failed=failed)
         report.findings += monitor.finish()
-        if failed and not any(finding.action == "stopped" for finding in report.findings):
-            if death := deaths.find_death(folder, child.pid, status, deaths.memory_kills() > kills):
-                death.action = "stopped"
-                report.findings.append(death)
+        unexplained = failed and not any(f.action == "stopped" for f in report.findings)
+        starved = unexplained and deaths.memory_kills() > kills
+        if unexplained and (death := deaths.find_death(folder, child.pid, status, starved)):
+            death.action = "stopped"
+            report.findings.append(death)
         report.findings = merged(report.findings)
         errors = [finding for finding in report.findings if finding.severity == "error"]
         ended = any(failed or finding.action == "stopped" for finding in errors)

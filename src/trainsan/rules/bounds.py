@@ -41,7 +41,8 @@ class Range:
             bad &= values != self.ignore
         if not bad.any():
             return None
-        facts = {"low": self.low, "high": self.high, "ignore": self.ignore, "count": int(bad.sum())}
+        facts: dict[str, Any] = {"low": self.low, "high": self.high, "ignore": self.ignore}
+        facts["count"] = int(bad.sum())
         if self.source is not None:
             facts |= {"shape": list(self.source.shape), "axis": self.axis}
         return Violation(

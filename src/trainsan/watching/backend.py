@@ -38,9 +38,10 @@ class Peers(Protocol):
 
 
 class Backend(Framework, Protocol):
-    peers: Peers
     refuses_bad_lengths: bool  # CTC raises for lengths that disagree with its tensors
 
+    @property
+    def peers(self) -> Peers: ...
     def written_name(self, site: Site) -> str | None:
         """The framework function that the user called, if a frame of the site shows it."""
 

@@ -36,7 +36,7 @@ class Endings:
             return
         if any(isinstance(cause, TrainingFault) for cause in causes(error)):
             return
-        if any([watcher.failures.uncaught(error, ends_run) for watcher in self.watchers]):
+        if any(watcher.failures.uncaught(error, ends_run) for watcher in self.watchers):
             return
         for cause in causes(error):
             if finding := self._dead_worker(cause) or self._in_dataset(cause) or self._known(cause):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import signal
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from trainsan.blame import sites
 from trainsan.findings.errors import TrainingFault
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -20,10 +22,12 @@ def failsafe(part: str, default: Any = None) -> Callable[[_Method], _Method]:
             if part in self.session.off:
                 return default
             try:
-                return protected.__wrapped__(self, *args, **kwargs)  # type: ignore[attr-defined]
+                return protected.__wrapped__(self, *args, **kwargs)
             except TrainingFault:
                 raise
             except Exception as error:
+                if _from_signal_handler(error):
+                    raise
                 self.session.switch_off(part, error)
                 return default
 
@@ -31,3 +35,10 @@ def failsafe(part: str, default: Any = None) -> Callable[[_Method], _Method]:
         return cast(_Method, protected)
 
     return protect
+
+
+def _from_signal_handler(error: Exception) -> bool:
+    """A timeout or a dead worker raises wherever the main thread is, and is the script's."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {id(getattr(handler, "__code__", None)) for handler in handlers}
+    return any(id(code) in codes for code, _ in sites.of_error(error))

@@ -200,9 +200,9 @@ class Feed:
             def note(problem: str, _flag: int) -> None:
                 events.setdefault(at, []).append((problem, sites.capture(sys._getframe(1))))
 
-            with np.errstate(divide="call", invalid="call", over="call", call=note):
-                with self.backend.tracing(trace) if at == place else nullcontext():
-                    yield
+            tracing = self.backend.tracing(trace) if at == place else nullcontext()
+            with np.errstate(divide="call", invalid="call", over="call", call=note), tracing:
+                yield
 
         if not (items := self.reread(batch, around)):
             return None

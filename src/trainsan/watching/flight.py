@@ -70,7 +70,7 @@ class Flight:
             numbers = array("q", indices[:_MOST_INDICES])
         except (TypeError, OverflowError):
             numbers = array("q")
-        self.cells[_INDICES : _INDICES + len(numbers)] = numbers  # type: ignore[call-overload]
+        self.cells[_INDICES : _INDICES + len(numbers)] = numbers
         self.cells[_COUNT] = len(numbers)
 
     def close(self) -> None:

@@ -84,9 +84,9 @@ class Guards:
         try:
             return run(args)
         except Exception:
-            if (safe := self._refusal(op, args)) is None:
+            if (retry := self._refusal(op, args)) is None:
                 raise
-        return run(safe)
+        return run(retry)
 
     @failsafe("guards")
     def clamped(self, rule: Callable[[Arguments], Sequence[Demand]], args: Arguments) -> Arguments:

@@ -54,17 +54,19 @@ class Flagged:
 
 def diagnose_hit(case: Case, live: Hit) -> Finding:
     # NaN is outside every domain, and an integer made from it is outside every range.
-    if live.entry is not None and any(v != v or v == -(2**63) for v in live.violation.values):
-        if finding := Inquiry(case).of_refusal(live.entry):
-            return finding
+    from_nan = any(value != value or value == -(2**63) for value in live.violation.values)
+    if from_nan and live.entry is not None and (finding := Inquiry(case).of_refusal(live.entry)):
+        return finding
     replay = Replay(case.backend, live.entry) if live.entry is not None else None
 
     def attempt(change: Change | None, trace: Trace | None = None) -> Hit | None:
         assert replay is not None
         try:
-            with case.watcher.guards.listening(live.violation.reason):
-                with replay.running(change, trace):
-                    return None
+            with (
+                case.watcher.guards.listening(live.violation.reason),
+                replay.running(change, trace),
+            ):
+                return None
         except Reached as reached:
             found: Hit = reached.hit
             return found

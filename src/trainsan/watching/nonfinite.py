@@ -263,12 +263,12 @@ class Inquiry:
     @failsafe("samples")
     def _made_in_dataset(self, finding: Finding, blame: Blame) -> None:
         assert blame.batch is not None
-        if isinstance(feed := blame.batch.source, Feed):
-            if made := feed.find_maker(blame.batch, blame.places[0]):
-                name, site, op = made
-                used = {"file": finding.file, "line": finding.line}
-                self.case.place(finding, site)
-                words.made_in_dataset(finding, name, _facts(op, False, False) if op else None, used)
+        feed = blame.batch.source
+        if isinstance(feed, Feed) and (made := feed.find_maker(blame.batch, blame.places[0])):
+            name, site, op = made
+            used = {"file": finding.file, "line": finding.line}
+            self.case.place(finding, site)
+            words.made_in_dataset(finding, name, _facts(op, False, False) if op else None, used)
 
     def _grown(
         self, found: Found | None, optimizer: Any, weights: Sequence[Tensor], site: Site
@@ -288,17 +288,8 @@ class Inquiry:
         """The replay did not show the fault, so say what the live step left behind."""
         case, backend = self.case, self.backend
         replay = Replay(backend, roots[0].entry) if roots and roots[0].entry else None
-        for leaf in replay.leaves if replay else []:
-            if leaf.batch and not backend.is_finite(leaf.tensor):
-                if not (values := self._values(leaf.tensor)).like_mask:
-                    assert replay is not None
-                    finding = words.arrival(values, ".".join(map(str, leaf.path)), False, False)
-                    case.place(finding, next(e for e in replay.entries if leaf in e.leaves).site)
-                    blame = self._holders(leaf)
-                    blame.confirmed = False
-                    case.name_samples(finding, blame, "holds", replay)
-                    finding.notes.append(say("nonfinite.not_reproduced"))
-                    return finding
+        if replay is not None and (finding := self._bad_field(replay)):
+            return finding
         case.located = bad_loss
         finding = words.unexplained(bad_loss, [case.names.of_weight(w) for w in harmed])
         site = roots[0].site if roots else case.watcher.steps.updates.site
@@ -315,6 +306,18 @@ class Inquiry:
         current = case.watcher.tape.batch
         case.in_flight(finding, replay.batches() if replay else [current] if current else [])
         return case.place(finding, site)
+
+    def _bad_field(self, replay: Replay) -> Finding | None:
+        for leaf in replay.leaves:
+            if leaf.batch and not (values := self._values(leaf.tensor)).like_mask:
+                finding = words.arrival(values, ".".join(map(str, leaf.path)), False, False)
+                self.case.place(finding, next(e for e in replay.entries if leaf in e.leaves).site)
+                blame = self._holders(leaf)
+                blame.confirmed = False
+                self.case.name_samples(finding, blame, "holds", replay)
+                finding.notes.append(say("nonfinite.not_reproduced"))
+                return finding
+        return None
 
     def _hops(self, path: list[Op]) -> list[Hop]:
         hops: list[Hop] = []

@@ -15,10 +15,10 @@ _CODE = (".py", ".pyc", ".so")
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if _listening and event == "open" and (found := _listening.get(get_ident())) is not None:
-        if isinstance(arguments[0], (str, os.PathLike)):
-            if not (path := os.fspath(arguments[0])).endswith(_CODE):
-                found.append(path)
+    if event != "open" or (found := _listening.get(get_ident())) is None:
+        return
+    if isinstance(arguments[0], (str, os.PathLike)) and not str(arguments[0]).endswith(_CODE):
+        found.append(os.fspath(arguments[0]))
 
 
 @contextmanager

@@ -186,7 +186,7 @@ class Steps:
         if self._manual is None or self.has_unspent():
             if not self.roots:
                 self._root_from_sources(sources, site)
-            self._manual = self._weights() or list(targets)
+            self._manual = list(self._weights() or targets)
             self.updates.site = site
             self.before_update(None, self._manual)
             self.after_update(None)

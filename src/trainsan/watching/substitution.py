@@ -27,13 +27,14 @@ class Substitution:
 
 
 def suspect_codes(dataset: Any) -> frozenset[CodeType]:
-    return frozenset(code for part in parts(dataset) if (code := _may_substitute(type(part))))
+    methods = (getattr(type(part), "__getitem__", None) for part in parts(dataset))
+    return frozenset(code for method in methods if (code := _may_substitute(method)))
 
 
 @cache
-def _may_substitute(kind: type) -> CodeType | None:
+def _may_substitute(method: Any) -> CodeType | None:
     try:
-        method = inspect.unwrap(kind.__getitem__)  # type: ignore[attr-defined]
+        method = inspect.unwrap(method)
         tree = ast.parse(textwrap.dedent(inspect.getsource(method)))
         code: CodeType = method.__code__
         own, index = code.co_varnames[:2]
@@ -96,8 +97,7 @@ class _Observer:
                 site = tuple((t.tb_frame.f_code, t.tb_lasti) for t in sites.unwound(traceback))
                 self.error = (kind.__name__, str(error), site)
         elif event == "return" and (first := self._first.pop(id(frame), None)) is not None:
-            if argument is not None:
-                self.returns.append((first, self._index(frame), argument))
+            self.returns += [] if argument is None else [(first, self._index(frame), argument)]
         return self.inside
 
     def _index(self, frame: FrameType) -> Any:

@@ -101,6 +101,9 @@ class Watcher:
     def is_free(self) -> bool:
         return not self.inside and get_ident() == self.thread
 
+    def is_replaying(self) -> bool:
+        return self.inside == REPLAY and get_ident() == self.thread
+
     def enter(self, inside: int, phase: int) -> tuple[int, int, Any]:
         cells = self.session.flight.cells
         before = self.inside, cells[flight.PHASE], self.backend.suspend()

@@ -46,7 +46,9 @@ def prepare(options: Options) -> Options:
         raise InputError(
             say("run.unwritable", path=options.out or DEFAULT, reason=reason)
         ) from error
-    return replace(options, out=str(out), workspace=workspace, exclude=exclude and str(exclude))
+    return replace(
+        options, out=str(out), workspace=workspace, exclude=str(exclude) if exclude else None
+    )
 
 
 def _new_folder() -> Path:

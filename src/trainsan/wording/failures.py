@@ -11,7 +11,7 @@ TEXT = {
     "nonfinite-forward.help": "look for where the value is made, earlier in this step",
     "out-of-memory": "memory ran out: {error}",
     "out-of-memory.help": (
-        "use a smaller batch with gradient accumulation, shorter inputs, or activation checkpointing"
+        "use a smaller batch with gradient accumulation, shorter inputs, or checkpointing"
     ),
     "environment": "the build, the driver and the card do not fit: {error}",
     "environment.help": "run `trainsan doctor` to see what to install",
@@ -34,7 +34,7 @@ TEXT = {
     "loader.killed.help": "a worker that is killed usually ran out of memory, or of shared memory",
     "substituted": "the dataset swallowed an error in sample {asked} and delivered {delivered}",
     "substituted.note": "the error was {error}",
-    "substituted.help": "repair or drop the record: the model never sees it, and sees another twice",
+    "substituted.help": "repair or drop the record: the model sees another in its place",
     "died.signal": "the process died of {signal}",
     "died.exit": "the process ended abruptly",
     "died.rank": "rank {rank} died without a word, as when it is killed",

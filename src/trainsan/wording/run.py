@@ -50,5 +50,5 @@ TEXT = {
     "exclude.applied": "leaving {count} listed sample(s) out of {dataset}",
     "exclude.beyond": "the exclusion list has indices that are beyond {dataset}",
     "exclude.other": "the exclusion list is for {listed}, so nothing is left out of {dataset}",
-    "exclude.workers": "nothing is left out of {dataset}: with several workers, positions can't be matched",
+    "exclude.workers": "nothing is left out of {dataset}: its workers each have their own stream",
 }

@@ -56,7 +56,7 @@ class Compiled:
         @functools.wraps(compile)
         def wrapper(model: Any = None, **settings: Any) -> Any:
             compiled = compile(model, **settings)
-            # A module is taped by its call, and without a model this is a decorator that comes back.
+            # A module is taped by its call. Without a model, this is a decorator that comes back.
             if (
                 is_compiling()
                 or model is None
@@ -143,7 +143,7 @@ class _Gate:
                 del envelopes[place]
         return True
 
-    def _try(self, inputs: tuple[Any, ...]) -> dict[int, tuple[int, int]]:
+    def _try(self, inputs: tuple[Any, ...]) -> dict[int, tuple[float, float]]:
         """Returns the bounds of the inputs that are used as indices just as they are."""
         guards, backend = self.watcher.guards, self.backend
         copies = [
@@ -155,23 +155,26 @@ class _Gate:
         places = {
             tensors.storage_key(c): n for n, c in enumerate(copies) if isinstance(c, torch.Tensor)
         }
-        bounds: dict[int, tuple[int, int]] = {}
+        bounds: dict[int, tuple[float, float]] = {}
 
         def observe(demand: Any) -> None:
             place = places.get(tensors.storage_key(demand.values))
-            if isinstance(demand, Range) and place is not None:
-                if demand.values.numel() == copies[place].numel() and not tensors.version(
-                    copies[place]
-                ):
-                    low, high = bounds.get(place, (demand.low, demand.high))
-                    bounds[place] = (max(low, demand.low), min(high, demand.high))
+            if not isinstance(demand, Range) or place is None or tensors.version(copies[place]):
+                return
+            if demand.values.numel() == copies[place].numel():
+                low, high = bounds.get(place, (demand.low, demand.high))
+                bounds[place] = (max(low, demand.low), min(high, demand.high))
 
         state = backend.call_state(random=False)
         guards.observer = observe
         try:
-            with backend.sandbox(protect=True), guards.listening("fatal"):
-                with backend.autocast(state[1] or {}), torch.no_grad():
-                    self._graph(*copies)
+            with (
+                backend.sandbox(protect=True),
+                guards.listening("fatal"),
+                backend.autocast(state[1] or {}),
+                torch.no_grad(),
+            ):
+                self._graph(*copies)
         finally:
             guards.observer = None
         return bounds

@@ -119,7 +119,7 @@ def _reached(func: Any, shapes: Any, slot: int, wanted: Any) -> Leads:
         found = torch.autograd.grad(made, [leaf for _, leaf in inputs], seed, allow_unused=True)
     leads: Leads = []
     for (layout, _), gradient in zip(inputs, found, strict=True):
-        if gradient is not None and layout.operand is not None:
-            if (offsets := layout.offsets()[tensors.to_host(gradient) != 0]).size:
-                leads.append((layout.operand, np.unique(offsets)))
+        if gradient is not None and layout.operand is not None and (gradient != 0).any():
+            offsets = layout.offsets()[tensors.to_host(gradient) != 0]
+            leads.append((layout.operand, np.unique(offsets)))
     return leads

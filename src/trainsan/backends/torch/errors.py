@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 
-_KINDS = {
-    "out-of-memory": r"out of memory|can't allocate memory|not enough memory|_ALLOC_FAILED|bad_alloc",
+_KINDS = {  # the first that matches
+    "out-of-memory": "out of memory|can't allocate memory|not enough memory|ALLOC_FAILED|bad_alloc",
     "environment": (
-        r"no kernel image|driver on your system is too old|driver version is insufficient"
-        r"|Found no NVIDIA driver|not compiled with CUDA|unsupported toolchain|cuDNN version incompat"
+        "no kernel image|driver on your system is too old|driver version is insufficient"
+        "|Found no NVIDIA driver|not compiled with CUDA|unsupported toolchain"
+        "|cuDNN version incompat"
     ),
-    "crash": r"device-side assert|illegal memory access|illegal instruction|unspecified launch fail",
+    "crash": "device-side assert|illegal memory access|illegal instruction|unspecified launch fail",
     "nonfinite-forward": r"\bnan\b|non-finite",
-    "label-out-of-range": r"Target -?\d+ is out of bounds|should be between 0 and 1|target out of range",
-    "index-out-of-range": r"ind(ex|ices).*out of (bounds|range)|out of range in self|Class values must",
+    "label-out-of-range": r"Target \S+ is out of bounds|be between 0 and 1|target out of range",
+    "index-out-of-range": "ind(ex|ices).*out of (bounds|range)|Class values must",
     "tensor-mismatch": (
         r"\bshapes?\b|\bsizes?\b|\bdtypes?\b|scalar type|\bdevices?\b|\bdim(ension)?s?\b|channels"
         r"|Input type|not implemented for '|batch_size|\b\dD\b|can't be cast|broadcast"

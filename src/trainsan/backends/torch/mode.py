@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from collections.abc import Callable
 from threading import get_ident
@@ -24,18 +25,15 @@ NEEDS = "mode_count mode_at push_mode pop_mode in_transform tracing_state any_au
 _HANDLER = handle_torch_function.__code__
 _RENAMED = {"truediv": "div", "rtruediv": "div", "rdiv": "div", "itruediv": "div", "idiv": "div"}
 _RENAMED |= {"radd": "add", "rsub": "sub", "rmul": "mul", "rpow": "pow", "getitem": "index"}
-_IN_PLACE = {
-    f"__i{name}__" for name in ["add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
-}
+_IN_PLACE = re.compile("__i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor)__")
 _READS = {"item", "__float__", "__format__", "tolist", "numpy"}
 _TENSOR_PROPERTIES = {"T", "mT", "H", "mH", "data", "real", "imag"}
-_UNTAPED = {
-    *["size", "dim", "numel", "nelement", "stride", "element_size", "data_ptr", "storage_offset", "get_device"],
-    *["untyped_storage", "is_contiguous", "is_floating_point", "is_complex", "backward", "register_hook"],
-    *["retain_grad", "share_memory_", "record_stream", "_set_grad_enabled", "device", "_parse_to"],
-    *["__len__", "__bool__", "__int__", "__index__", "__repr__", "__hash__", "__array__", "__contains__"],
-    *["__reduce_ex__", "__setstate__", "__deepcopy__", "__dir__", "__dlpack__", "__iter__"],
-}
+_UNTAPED = re.compile(
+    "size|dim|numel|nelement|stride|element_size|data_ptr|storage_offset|get_device|is_[a-z_]+"
+    "|untyped_storage|backward|register_hook|retain_grad|share_memory_|record_stream|device"
+    "|_set_grad_enabled|_parse_to|.*record_function.*"
+    "|__(len|bool|int|index|repr|hash|array|contains|reduce_ex|setstate|deepcopy|dir|dlpack)__"
+)
 _GRADIENT = Role("grad")
 _UNKNOWN = Role("")
 
@@ -45,7 +43,7 @@ def name_of(func: Any) -> str:
     name = getattr(func, "__name__", type(func).__name__)
     if name in ("__get__", "__set__"):
         name = getattr(func.__self__, "__name__", name)
-    if name in _IN_PLACE:
+    if _IN_PLACE.fullmatch(name):
         name = name.replace("__i", "", 1)
     name = name.strip("_") if name.endswith("__") else name
     return _RENAMED.get(name, name)
@@ -59,25 +57,27 @@ def _role(func: Any) -> Role | None:
         )
     if raw == "__set__":
         return Role.of(name, writes=True) if name in ("data", "requires_grad") else None
-    if (
-        raw in _UNTAPED
-        or "record_function" in raw
-        or "c10d" in getattr(func, "__module__", None).__repr__()
-    ):
+    if _UNTAPED.fullmatch(raw) or "c10d" in str(getattr(func, "__module__", "")):
         return None
     writes = (
-        raw in _IN_PLACE or raw == "__setitem__" or (raw.endswith("_") and not raw.endswith("__"))
+        bool(_IN_PLACE.fullmatch(raw))
+        or raw == "__setitem__"
+        or (raw.endswith("_") and not raw.endswith("__"))
     )
     return Role.of(name, writes=writes, reads=raw in _READS)
 
 
-def _trainsan_call(_trainsan_call: Any, args: Any, kwargs: Any) -> Any: return _trainsan_call(*args, **kwargs)  # fmt: skip
+# On one line, so that the call is on the line that the code is moved to.
+_trainsan_call = lambda _trainsan_call, args, kwargs: _trainsan_call(*args, **kwargs)  # noqa: E731
 
 
 def _stand_in(frame: FrameType) -> Callable[..., Any]:
     """A function that seems to be on the frame's line, so that warnings keep their place."""
-    where = {"co_filename": frame.f_code.co_filename, "co_firstlineno": frame.f_lineno or 1}
-    return FunctionType(_trainsan_call.__code__.replace(**where), frame.f_globals)  # type: ignore[arg-type]
+    file, line = frame.f_code.co_filename, frame.f_lineno or 1
+    code = _trainsan_call.__code__.replace(
+        co_filename=file, co_firstlineno=line, co_name=sites.STAND_IN
+    )
+    return FunctionType(code, frame.f_globals)
 
 
 class LooseMode(TorchFunctionMode):  # type: ignore[misc]

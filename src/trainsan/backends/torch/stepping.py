@@ -27,7 +27,7 @@ from trainsan.watching import flight
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.patches import Patches
 from trainsan.watching.roots import Root, identity
-from trainsan.watching.watcher import BUSY, COMPILED, FREE, REPLAY, Watcher
+from trainsan.watching.watcher import BUSY, COMPILED, FREE, Watcher
 
 
 @dataclass(eq=False)
@@ -93,9 +93,8 @@ class Stepping:
         watcher = self.watcher
         if get_ident() != watcher.thread and watcher.adopt_thread():
             self.backend.resume(0)
-        if watcher.inside == REPLAY and get_ident() == watcher.thread:
-            if not self.backend.differentiating:
-                raise BackwardReached(outputs)
+        if watcher.is_replaying() and not self.backend.differentiating:
+            raise BackwardReached(outputs)
         if not self._is_ours() or not all(isinstance(out, torch.Tensor) for out in outputs):
             return run(seeds)
         if self.session.stopped:
@@ -143,7 +142,7 @@ class Stepping:
             if self._update.frame in sites.stack(frame):
                 return None
             self._close()
-        if self.watcher.inside == REPLAY and get_ident() == self.watcher.thread:
+        if self.watcher.is_replaying():
             raise RuntimeError("a replay updates no weight")
         if not self._is_ours():
             return None
@@ -226,7 +225,7 @@ class Stepping:
         def wrapper(owner: Any, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return zero_grad(owner, *args, **kwargs)
-            if watcher.inside == REPLAY and get_ident() == watcher.thread:
+            if watcher.is_replaying():
                 return None
             if not self._is_ours():
                 return zero_grad(owner, *args, **kwargs)

@@ -37,6 +37,8 @@ def to_host(value: Any) -> np.ndarray[Any, Any]:
     value = dense(value)
     if value.is_floating_point() and value.element_size() < 4:
         value = value.float()
+    elif value.is_cpu:
+        value = value.clone()  # memory that NumPy has seen can never be resized again
     array: np.ndarray[Any, Any] = value.numpy(force=True)
     return array
 

@@ -34,7 +34,7 @@ def _written(func: Any, args: Any, kwargs: Any) -> list[Any]:
     return written
 
 
-class Protection(private.dispatch_mode):  # type: ignore[misc,name-defined]
+class Protection(private.dispatch_mode):  # type: ignore[misc]
     """Undoes writes to memory that the replay did not make, and allows no collective."""
 
     supports_higher_order_operators = True
@@ -95,7 +95,7 @@ class _Names(TorchFunctionMode):  # type: ignore[misc]
         return place if known() is tensor else None
 
 
-class Tracer(private.dispatch_mode):  # type: ignore[misc,name-defined]
+class Tracer(private.dispatch_mode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(self, trace: Trace, module_stack: list[Any]) -> None:
@@ -138,7 +138,7 @@ class Tracer(private.dispatch_mode):  # type: ignore[misc,name-defined]
                 for output in {id(tensor): tensor for tensor in (*outputs, *written)}.values():
                     if not tensors.is_finite(output):
                         given = ((output.item(),), {}) if constant else (args, kwargs)
-                        self._note(func, place, *given, before, output, outputs)
+                        self._note(func, place, given[0], given[1], before, output, outputs)
             return result
 
     def _note_writes(self, func: Any, written: list[Any], outputs: list[Any]) -> None:
