@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from trainsan.blame import replay, sites
 from trainsan.bundle.call import Call
 from trainsan.rules.ctc import Alignment
+from trainsan.rules.violations import Violation
 from trainsan.watching import flight
 from trainsan.watching.backend import Demand
 from trainsan.watching.case import Reached
@@ -36,10 +37,17 @@ class Guarded:
     """One guarded op: the name that users write, its kernel, and its rule."""
 
     def __init__(
-        self, name: str, kernel: str, rule: Callable[[Arguments], Sequence[Demand]], *, silent: bool
+        self,
+        name: str,
+        kernel: str,
+        rule: Callable[[Arguments], Sequence[Demand]],
+        *,
+        silent: bool,
+        overlooks: Callable[[Violation], bool] | None = None,
     ) -> None:
         self.name, self.kernel, self.rule = name, kernel, rule
         self.silent = silent  # on the host it may accept bad values, so it is checked first
+        self.overlooks = overlooks  # whether the host kernel would use stray memory, not refuse
 
 
 class Guards:
@@ -115,14 +123,20 @@ class Guards:
     @failsafe("guards")
     def _check_first(self, op: Guarded, args: Arguments) -> Arguments:
         for demand in op.rule(args):
-            if demand.silent and (violation := demand.check(self.backend.to_host)) is not None:
-                if violation.reason == "ctc-lengths" and self.backend.refuses_bad_lengths:
-                    return args
-                unsafe = violation.fatal and self.session.options.on_fault != "warn"
-                self._queue(1.0, op, demand, would_abort=False)
-                self.pending[-1].poisons = unsafe
-                if unsafe:
-                    args = _swapped(args, self.backend.clamp(demand)[0])
+            if not (demand.silent or op.overlooks):
+                continue
+            if (violation := demand.check(self.backend.to_host)) is None:
+                continue
+            if violation.reason == "ctc-lengths" and self.backend.refuses_bad_lengths:
+                return args
+            strays = violation.fatal and op.overlooks is not None
+            if strays and op.overlooks is not None and not op.overlooks(violation):
+                return args
+            unsafe = strays or (violation.fatal and self.session.options.on_fault != "warn")
+            self._queue(1.0, op, demand, would_abort=strays)
+            self.pending[-1].poisons = unsafe
+            if unsafe:
+                args = _swapped(args, self.backend.clamp(demand)[0])
         return args
 
     @failsafe("guards")

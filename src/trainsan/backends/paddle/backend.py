@@ -1,0 +1,168 @@
+"""PaddlePaddle behind the protocol that the shared code is written against."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from trainsan.backends.paddle import errors, kernels, probes, tensors
+from trainsan.backends.paddle.peers import PaddlePeers
+from trainsan.backends.paddle.replaying import Replayer, capture_state
+from trainsan.report.files import replacing
+
+_STATISTICS = ("_mean", "_variance")  # Paddle keeps them among the parameters
+
+
+def weights_of(optimizer: Any) -> list[Any]:
+    listed = getattr(optimizer, "_parameter_list", None) or []
+    if listed and isinstance(listed[0], dict):
+        return [weight for group in optimizer._param_groups for weight in group["params"]]
+    return list(listed)
+
+
+class PaddleBackend(Replayer):
+    name = "paddle"
+    tensor_type = paddle.Tensor
+    module_type = paddle.nn.Layer
+    refuses_bad_lengths = False
+
+    to_host = staticmethod(tensors.to_host)
+    describe = staticmethod(tensors.describe)
+    is_float = staticmethod(tensors.is_float)
+    is_finite = staticmethod(tensors.is_finite)
+    is_plain = staticmethod(tensors.is_plain)
+    is_weight = staticmethod(tensors.is_weight)
+    nbytes = staticmethod(tensors.nbytes)
+    version = staticmethod(tensors.version)
+    storage_key = staticmethod(tensors.storage_key)
+    copy = staticmethod(tensors.copy)
+    overwrite = staticmethod(tensors.overwrite)
+    grad_enabled = staticmethod(paddle.is_grad_enabled)
+    call_state = staticmethod(capture_state)
+    written_name = staticmethod(kernels.written_name)
+    clamp = staticmethod(probes.clamp)
+    suspect = staticmethod(probes.suspect)
+    classify = staticmethod(errors.classify)
+
+    def __init__(self, *, accelerator_path: bool) -> None:
+        super().__init__(PaddlePeers())
+        self.forced = accelerator_path
+        self.program: Any = None  # the static program that is being diagnosed
+
+    def suspend(self) -> None:
+        """The hooks ask the watcher where it is, so there is nothing to take out."""
+
+    def resume(self, suspended: Any) -> None:
+        """See `suspend`."""
+
+    # Tensors
+
+    def device(self, tensor: Any) -> str:
+        return str(tensor.place).removeprefix("Place(").removesuffix(")")
+
+    def needs_gradient(self, tensor: Any) -> bool:
+        return not tensor.stop_gradient
+
+    def is_deferred(self, tensor: Any) -> bool:
+        return self.forced or not tensor.place.is_cpu_place()
+
+    def detach(self, tensor: Any) -> Any:
+        return tensor.detach()
+
+    def beside(self, value: Any, other: Any) -> Any:
+        moved = paddle.to_tensor(tensors.to_host(value), place=other.place)
+        if tensors.is_float(moved) and tensors.is_float(other):
+            moved = moved.astype(other.dtype)
+            moved.stop_gradient = other.stop_gradient
+        return moved
+
+    def take(self, items: Sequence[Any], axis: int, rows: Sequence[int]) -> Any:
+        parts = [
+            part for item in items for part in paddle.split(item.detach(), item.shape[axis], axis)
+        ]
+        taken = paddle.concat([parts[row] for row in rows], axis)
+        taken.stop_gradient = items[0].stop_gradient
+        return taken
+
+    def pack(self, items: Sequence[Any]) -> Any:
+        groups: dict[Any, list[int]] = {}
+        shapes = [item.shape for item in items]
+        for place, item in enumerate(items):
+            joins = len(shapes[place]) == 1 and shapes[place][0] and item.dtype in tensors.WIDE
+            groups.setdefault(item.dtype if joins else (place,), []).append(place)
+        packed = []
+        with paddle.no_grad():
+            for places in groups.values():
+                group = [items[place] for place in places]
+                flat = paddle.concat(group) if places[1:] else tensors.copy(group[0])
+                packed.append((places, [shapes[place] for place in places], flat))
+        return packed
+
+    def unpack(self, packed: Any) -> list[Any]:
+        found = {}
+        for places, shapes, flat in packed:
+            parts = paddle.split(flat, [shape[0] for shape in shapes]) if places[1:] else [flat]
+            found.update(zip(places, map(tensors.copy, parts), strict=True))
+        return [found[place] for place in sorted(found)]
+
+    def probe(self, items: Sequence[Any], *, norm: bool) -> Any:
+        return probes.joint_norm(items, deferred=self.is_deferred(items[0])) if items else 0.0
+
+    def read(self, items: Sequence[Any]) -> list[float]:
+        return probes.read(items, together=self.forced)
+
+    def gradient(self, weight: Any) -> Any:
+        if weight.stop_gradient:
+            return None
+        main = getattr(weight, "main_grad", None)
+        return weight.grad if main is None else main
+
+    # Layers and optimizers
+
+    def submodules(self, module: Any) -> Iterable[tuple[str, Any]]:
+        return paddle.nn.Layer.named_sublayers(module, include_self=True)  # type: ignore[no-any-return]
+
+    def state_slots(self, module: Any) -> Iterable[tuple[str, str, bool]]:
+        slots = [("_parameters", key, True) for key in _STATISTICS]
+        slots += [("_buffers", key, key in _STATISTICS) for key in module._buffers]
+        return [slot for slot in slots if tensors.is_plain(getattr(module, slot[0]).get(slot[1]))]
+
+    def scaler_skips(self, optimizer: Any) -> bool:
+        """The optimizer is entered all the same, and is told to do nothing."""
+        told = getattr(optimizer, "_auxiliary_vars", {}).get("found_inf")
+        return told is not None and bool(told)
+
+    def learning_rates(self, optimizer: Any) -> list[float]:
+        rate = getattr(optimizer, "_learning_rate", None)
+        rate = getattr(rate, "last_lr", rate)
+        return [float(rate)] if isinstance(rate, (int, float)) else []
+
+    def epsilon(self, optimizer: Any) -> float | None:
+        given = getattr(optimizer, "_epsilon", None)
+        return given if isinstance(given, (int, float)) else None
+
+    def save(self, folder: Path, models: dict[str, Any], optimizers: list[Any]) -> Path | None:
+        if self.program is not None:
+            folder.mkdir()
+            paddle.static.save(self.program, str(folder / "model"))
+            return folder
+        states = {}
+        for name, model in models.items():
+            name = "model" if len(models) == 1 else re.sub(r"\W", "_", name)
+            states[f"{name}.pdparams"] = model.state_dict()
+        for number, optimizer in enumerate(optimizers):
+            name = f"optimizer-{number}" if optimizers[1:] else "optimizer"
+            states[f"{name}.pdopt"] = optimizer.state_dict()
+        if not models and optimizers:
+            states["weights.pdparams"] = [w for each in optimizers for w in weights_of(each)]
+        if not states:
+            return None
+        folder.mkdir()
+        for name, state in states.items():
+            with replacing(folder / name) as scratch:
+                paddle.save(state, str(scratch))
+        return folder

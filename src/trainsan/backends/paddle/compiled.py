@@ -1,0 +1,144 @@
+"""`paddle.jit.to_static`: the hooks are lifted around a compiled call, and a replay runs it eagerly.
+
+No guard sees into a compiled program. So each function has an envelope for its integer inputs, and
+values outside it first go through the function eagerly, on copies.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import weakref
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+import paddle
+
+from trainsan.backends.paddle import private, tensors
+from trainsan.backends.paddle.backend import PaddleBackend
+from trainsan.backends.paddle.kernels import Switchboard
+from trainsan.backends.paddle.replaying import BackwardReached
+from trainsan.blame import keeping, tree
+from trainsan.rules.bounds import Range
+from trainsan.rules.envelope import Envelope
+from trainsan.watching import flight
+from trainsan.watching.case import Reached
+from trainsan.watching.failsafe import failsafe
+from trainsan.watching.watcher import COMPILED, MODEL, REPLAY, Watcher
+
+NEEDS = "static_function"
+_MOST_TRIALS = 64  # an input that keeps leaving its envelope is a counter
+
+
+class Compiled:
+    def __init__(self, watcher: Watcher, backend: PaddleBackend, board: Switchboard) -> None:
+        self.watcher, self.backend, self.session = watcher, backend, watcher.session
+        self.board = board
+        self._gates: weakref.WeakKeyDictionary[Any, _Gate] = weakref.WeakKeyDictionary()
+
+    def install(self) -> None:
+        call, watcher = private.static_function.__call__, self.watcher
+
+        @functools.wraps(call)
+        def __call__(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if get_ident() != watcher.thread or not paddle.in_dynamic_mode():
+                return call(function, *args, **kwargs)
+            if watcher.inside == REPLAY:
+                return function.dygraph_function(*args, **kwargs)
+            if not watcher.inside:
+                again, name = (
+                    functools.partial(__call__, function),
+                    function.dygraph_function.__name__,
+                )
+                layers = self._layers(function, args) or ()
+                return watcher.call_model(again, name, layers, args, kwargs, COMPILED)
+            if watcher.inside in (MODEL, COMPILED) and not self._passes(function, args, kwargs):
+                # Run eagerly, the guards see the bad value as they would without compiling.
+                return function.dygraph_function(*args, **kwargs)
+            with self.board.lifted():
+                return call(function, *args, **kwargs)
+
+        self.board.replace(private.static_function, "__call__", __call__)
+
+    @failsafe("compiled")
+    def _layers(self, function: Any, args: tuple[Any, ...]) -> list[Any]:
+        """The layers that a function is given, closes over or names."""
+        written = function.dygraph_function
+        near = [*args, function.class_instance]
+        if code := getattr(written, "__code__", None):
+            near += map(written.__globals__.get, code.co_names)
+            near += gc.get_referents(*(written.__closure__ or ()))
+        return list({id(m): m for m in near if issubclass(type(m), paddle.nn.Layer)}.values())
+
+    @failsafe("compiled", default=True)
+    def _passes(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        gate = self._gates.get(function) or self._gates.setdefault(function, _Gate())
+        if gate.trials >= _MOST_TRIALS:
+            return True
+        found = enumerate(tree.find((args, kwargs), paddle.Tensor))
+        inputs = {place: tensor for place, tensor in found if tensor.dtype in tensors.INTEGERS}
+        values = {place: np.atleast_1d(tensors.to_host(inputs[place])) for place in inputs}
+        envelopes = {place: gate.envelopes.setdefault(place, Envelope()) for place in values}
+        if all(envelopes[place].holds(values[place]) for place in values):
+            return True
+        gate.trials += 1
+        try:
+            bounds = self._try(function, args, kwargs)
+        except Reached:
+            return False
+        except Exception as error:  # the compiled call will say so, or it runs compiled only
+            self.session.debug(error)
+            bounds = None
+        if bounds is None:
+            gate.trials = _MOST_TRIALS
+            return True
+        for place, envelope in envelopes.items():
+            envelope.admit(values[place])
+            if place in bounds:
+                envelope.widen(*bounds[place])
+        return True
+
+    def _try(self, function: Any, args: Any, kwargs: Any) -> dict[int, tuple[float, float]] | None:
+        """The bounds of the inputs that are indices just as they are; None if nothing is indexed."""
+        watcher, backend, guards = self.watcher, self.backend, self.watcher.guards
+        layers = [
+            part for layer in self._layers(function, args) for _, part in backend.submodules(layer)
+        ]
+        bounds: dict[int, tuple[float, float]] = {}
+        places: dict[int, tuple[int, Any]] = {}
+        demands = 0
+
+        def observe(demand: Any) -> None:
+            nonlocal demands
+            demands += 1
+            if isinstance(demand, Range) and tensors.is_plain(demand.values):
+                place, whole = places.get(tensors.storage_key(demand.values), (0, None))
+                if whole is not None and tensors.nbytes(whole) == tensors.nbytes(demand.values):
+                    low, high = bounds.get(place, (demand.low, demand.high))
+                    bounds[place] = (max(low, demand.low), min(high, demand.high))
+
+        with (
+            watcher.within(REPLAY, flight.FORWARD),
+            backend.readers.held(),
+            keeping.kept(layers, paddle.Tensor),
+            backend.sandbox(protect=True),
+            guards.listening("fatal"),
+        ):
+            copies = tree.rebuild((args, kwargs), paddle.Tensor, tensors.copy)
+            for place, copy in enumerate(tree.find(copies, paddle.Tensor)):
+                places[tensors.storage_key(copy)] = (place, copy)
+            guards.observer = observe
+            try:
+                function.dygraph_function(*copies[0], **copies[1])
+            except BackwardReached:
+                pass
+            finally:
+                guards.observer = None
+        return bounds if demands else None
+
+
+class _Gate:
+    def __init__(self) -> None:
+        self.envelopes: dict[int, Envelope] = {}
+        self.trials = 0

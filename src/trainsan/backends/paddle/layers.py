@@ -1,0 +1,78 @@
+"""The hooks that make an outermost layer's call, or a `PyLayer`'s, one entry of the tape."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import get_ident
+from types import MethodType
+from typing import Any
+
+import paddle
+from paddle import in_dynamic_mode, nn
+
+from trainsan.backends.paddle.backend import PaddleBackend
+from trainsan.backends.paddle.kernels import Switchboard
+from trainsan.watching.patches import Patches
+from trainsan.watching.watcher import REPLAY, ModuleCall, Watcher
+
+
+def install(watcher: Watcher, backend: PaddleBackend, board: Switchboard, patches: Patches) -> None:
+    call = nn.Layer.__call__
+
+    def in_replay(layer: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(layer, paddle.DataParallel):  # the other ranks are not replaying
+            return layer._layers(*args, **kwargs)
+        watcher.module_stack.append(layer)
+        try:
+            with _as_written(layer):
+                return call(layer, *args, **kwargs)
+        finally:
+            watcher.module_stack.pop()
+
+    @functools.wraps(call)
+    def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if watcher.inside:
+            if watcher.inside == REPLAY and get_ident() == watcher.thread:
+                return in_replay(self, args, kwargs)
+            return call(self, *args, **kwargs)
+        if get_ident() != watcher.thread or not in_dynamic_mode():
+            return call(self, *args, **kwargs)
+        record = ModuleCall(__call__, self)
+        return watcher.call_model(record, type(self).__name__, (self,), args, kwargs)
+
+    board.replace(nn.Layer, "__call__", __call__)
+    _tape_custom_functions(watcher, backend, patches)
+
+
+@contextmanager
+def _as_written(layer: Any) -> Iterator[None]:
+    """`to_static` leaves a sublayer with a rewritten `forward`, whose lines are not the user's."""
+    rewritten = vars(layer).get("forward")
+    original = getattr(layer, "_original_funcs", {}).get("forward")
+    if not isinstance(rewritten, MethodType) or original is None:
+        yield
+        return
+    vars(layer)["forward"] = MethodType(getattr(original, "__func__", original), layer)
+    try:
+        yield
+    finally:
+        vars(layer)["forward"] = rewritten
+
+
+def _tape_custom_functions(watcher: Watcher, backend: PaddleBackend, patches: Patches) -> None:
+    kind = paddle.autograd.PyLayer
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        original = super(kind, cls).apply
+        if watcher.armed and watcher.is_free() and in_dynamic_mode():
+            layers = [item for item in args if isinstance(item, nn.Layer)]
+            again = functools.partial(apply, cls)
+            return watcher.call_model(again, cls.__name__, layers, args, kwargs)
+        result = original(*args, **kwargs)
+        if (tracer := backend.tracer) is not None and get_ident() == watcher.thread:
+            tracer.claim_custom(cls.__name__, args, result)
+        return result
+
+    patches.replace(kind, "apply", classmethod(apply))

@@ -1,0 +1,265 @@
+"""The hooks on `DataLoader`.
+
+An iterator's collate function is replaced by a `Courier`, which tells the fetcher, in a worker or
+in the loader's thread, to read the batch through the shared code. A `Parcel` travels beside the
+batch, and so does an exception: left to Paddle, one would kill the queue or hang the process.
+"""
+
+from __future__ import annotations
+
+import functools
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.io import DataLoader, IterableDataset, get_worker_info
+
+from trainsan.backends.paddle import private
+from trainsan.backends.paddle.backend import PaddleBackend
+from trainsan.blame import sites, tree
+from trainsan.findings import failures as words
+from trainsan.watching import flight, postmortem
+from trainsan.watching.attachment import become_worker
+from trainsan.watching.failsafe import failsafe
+from trainsan.watching.feed import Feed
+from trainsan.watching.fetching import Delivery, Fetcher, Plan
+from trainsan.watching.options import Options
+from trainsan.watching.patches import Patches
+from trainsan.watching.watcher import BUSY, Watcher
+from trainsan.wording import say
+
+NEEDS = (
+    "base_iterator single_iterator worker_iterator thread_loop map_fetcher stream_fetcher "
+    "default_collate cpu_generator"
+)
+Hook = Callable[..., Any]
+_NOTHING = object()  # in place of a batch whose samples were all left out
+
+
+@dataclass
+class Parcel:
+    delivery: Delivery
+    error: Exception | None = None
+
+
+@dataclass
+class Collate:
+    """The loader's collate function, which also refuses what can't become a tensor."""
+
+    function: Hook
+
+    def __call__(self, items: Any) -> Any:
+        data = self.function(items)
+        for _, part in tree.walk(data, (np.ndarray, paddle.Tensor)):
+            if isinstance(part, np.ndarray) and part.dtype.kind not in "biufc":
+                raise TypeError(say("paddle.no_tensor", dtype=part.dtype))
+        return data
+
+
+@dataclass
+class Courier:
+    collate: Collate
+    plan: Plan
+    options: Options
+    fields: int  # how many tensors the reader expects of a batch
+    feed: Feed | None  # None where workers read
+
+    def __call__(self, items: Any) -> Any:
+        return self.collate.function(items)
+
+    def fetch(self, native: Any, keys: Any) -> Any:
+        delivery, data, error = Delivery(), None, None
+        try:
+            if self.feed is None:
+                delivery.worker = get_worker_info().id
+                data = _read(self._own_fetcher(native), native, keys, delivery)
+            else:
+                with self.feed.backend.readers.reading():  # type: ignore[attr-defined]
+                    data = _read(self.feed.fetcher, native, keys, delivery)
+        except Exception as raised:
+            if isinstance(raised, StopIteration) and self.plan.stream:
+                raise
+            error = raised if self.feed else _portable(raised, delivery.worker)
+        if error is not None or delivery.empty:  # a batch without tensors would end the epoch
+            data = [np.zeros(1, "float32")] * max(self.fields, 1)
+        elif data is None:
+            return None
+        return [data, Parcel(delivery, error)]
+
+    def _own_fetcher(self, native: Any) -> Fetcher:
+        if "_trainsan" not in vars(native):
+            backend, session = PaddleBackend(accelerator_path=False), become_worker(self.options)
+            native._trainsan = Fetcher(session, backend, native.dataset, self.collate, self.plan)
+        return native._trainsan  # type: ignore[no-any-return]
+
+
+def _read(fetcher: Fetcher, native: Any, keys: Any, delivery: Delivery) -> Any:
+    if not fetcher.plan.stream:
+        return fetcher.fetch(keys, delivery)
+    size = len(keys) if fetcher.plan.batched else 1
+    items = fetcher.fetch_stream(native.dataset_iter, size, delivery)
+    if not items or (native.drop_last and len(items) < size):
+        raise StopIteration
+    return fetcher.collate_stream(items, delivery)
+
+
+def _portable(error: Exception, worker: int | None) -> Exception:
+    """An exception of the nearest built-in type, since the user's own may not unpickle."""
+    text = "".join(traceback.format_exception(error))
+    message = say("paddle.in_worker", kind=type(error).__name__, worker=worker, text=text)
+    for kind in type(error).__mro__:
+        if kind.__module__ == "builtins" and not issubclass(kind, (UnicodeError, StopIteration)):
+            if issubclass(kind, Exception) and not hasattr(kind, "exceptions"):
+                return kind(_Verbatim(message))
+    return RuntimeError(message)
+
+
+class _Verbatim(str):
+    """A `KeyError` shows the `repr` of its message."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Loaders:
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher, self.session = watcher, watcher.session
+        self._subclasses: dict[type, type] = {}
+
+    def install(self, patches: Patches) -> None:
+        for kind in (private.map_fetcher, private.stream_fetcher):
+            patches.wrap(kind, "fetch", self._hook_fetch)
+        patches.wrap(DataLoader, "__iter__", self._hook_iter)
+        patches.wrap(private.base_iterator, "__init__", self._hook_init)
+        patches.wrap(private.single_iterator, "_thread_loop", self._hook_thread)
+
+    def _hook_fetch(self, fetch: Hook) -> Hook:
+        @functools.wraps(fetch)
+        def wrapper(native: Any, keys: Any, done_event: Any = None) -> Any:
+            if type(native.collate_fn) is Courier:
+                return native.collate_fn.fetch(native, keys)
+            return fetch(native, keys, done_event)
+
+        return wrapper
+
+    def _hook_iter(self, iterate: Hook) -> Hook:
+        @functools.wraps(iterate)
+        def wrapper(loader: Any) -> Any:
+            if not self.watcher.is_free():
+                return iterate(loader)
+            self.watcher.arm()
+            with self.watcher.within(BUSY, flight.LOADER):
+                iterator = iterate(loader)
+            if (feed := getattr(iterator, "_trainsan", None)) is not None:
+                feed.restart()
+            return iterator
+
+        return wrapper
+
+    def _hook_init(self, initialise: Hook) -> Hook:
+        @functools.wraps(initialise)
+        def wrapper(iterator: Any, loader: Any) -> None:
+            initialise(iterator, loader)
+            self._follow(iterator, loader)
+
+        return wrapper
+
+    def _hook_thread(self, loop: Hook) -> Hook:
+        """An exception from the sampler would end the thread and leave the queue open for ever."""
+
+        @functools.wraps(loop)
+        def wrapper(iterator: Any, *args: Any) -> None:
+            try:
+                loop(iterator, *args)
+            except Exception as error:
+                if "_trainsan" not in vars(iterator):
+                    raise
+                iterator._trainsan_error = error
+                iterator._exit_thread_expectedly()
+
+        return wrapper
+
+    def _followed(self, kind: Any) -> type:
+        """A subclass and no patch, since parcels may still be on their way when the watch ends."""
+
+        def __next__(iterator: Any) -> Any:
+            take = functools.partial(self._unwrapped, kind.__next__, iterator, iterator._trainsan)
+            if not self.session.closed:
+                return iterator._trainsan.next(take)
+            while (data := take()) is _NOTHING:
+                pass
+            return data
+
+        if kind not in self._subclasses:
+            members = {"__next__": __next__, "__module__": kind.__module__}
+            self._subclasses[kind] = type(kind.__name__, (kind,), members)
+        return self._subclasses[kind]
+
+    def _unwrapped(self, take: Hook, iterator: Any, feed: Feed) -> Any:
+        try:
+            data = take(iterator)
+        except Exception as error:
+            cause = vars(iterator).pop("_trainsan_error", None)
+            feed.delivery = self._broken(iterator, cause, error)
+            if cause is None:
+                raise
+            raise cause from None
+        # Without `return_list`, Paddle hands out the bare tensors by the names of their feeds.
+        restored = paddle.in_dynamic_mode() or iterator._return_list
+        pair = data if restored else iterator._structure_infos.pop(0)
+        if not (type(pair) is list and pair and type(parcel := pair[-1]) is Parcel):
+            return data
+        data = _NOTHING if parcel.delivery.empty else pair[0] if restored else data
+        feed.delivery, failure = parcel.delivery, parcel.delivery.failure
+        if isinstance(parcel.error, StopIteration) and failure is not None:
+            failure.severity, failure.action = "warning", "continued"
+            failure.notes.append(say("paddle.epoch_ends"))
+            self.session.record(failure)
+            iterator._exit_thread_expectedly()
+        if parcel.error is not None:
+            raise parcel.error
+        return data
+
+    @failsafe("loader")
+    def _broken(self, iterator: Any, cause: Exception | None, error: Exception) -> Delivery | None:
+        """What lies behind a queue that was killed or closed."""
+        if cause is not None:
+            text = self.watcher.failures.quote(cause)
+            finding = words.loader_error("stream", type(cause).__name__, text)
+            sites.locate(finding, sites.of_error(cause))
+            return Delivery(failure=finding)
+        dead = [worker for worker in getattr(iterator, "_workers", ()) if worker.exitcode]
+        if not dead or isinstance(error, StopIteration):
+            return None
+        records = flight.read_records(Path(self.session.options.workspace))
+        record = next((r for r in records if r.cells[flight.PID] == dead[0].pid), None)
+        status = dead[0].exitcode
+        how = say("paddle.worker_killed" if status == -9 else "paddle.worker_status", status=status)
+        return Delivery(failure=postmortem.dead_worker(record, how))
+
+    @failsafe("loader")
+    def _follow(self, iterator: Any, loader: Any) -> None:
+        with_workers = type(iterator) is private.worker_iterator
+        known = with_workers or type(iterator) is private.single_iterator
+        if self.session.is_worker or not known or len(iterator._places) > 1:
+            return
+        function, batched = iterator._collate_fn, iterator._auto_collate_batch
+        feed = Feed(
+            self.watcher,
+            iterator._dataset,
+            collate := Collate(function),
+            batched=batched,
+            stream=isinstance(iterator._dataset, IterableDataset),
+            full=loader.drop_last or getattr(loader.batch_sampler, "drop_last", False) is True,
+            workers=loader.num_workers,
+            keeps_order=function is private.default_collate or not batched,
+        )
+        fields, local = len(iterator._feed_list), None if with_workers else feed
+        iterator._collate_fn = Courier(collate, feed.plan, self.session.options, fields, local)
+        iterator._trainsan, iterator.__class__ = feed, self._followed(type(iterator))

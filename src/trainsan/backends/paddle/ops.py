@@ -1,0 +1,176 @@
+"""Where a kernel's call goes: to the tape, to its guard, to a replay's tracer, or straight on."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+import paddle
+from paddle import in_dynamic_mode
+
+from trainsan.backends.paddle import guard_table
+from trainsan.backends.paddle.backend import PaddleBackend
+from trainsan.backends.paddle.kernels import Kernel, Switchboard, written_name
+from trainsan.blame import sites
+from trainsan.watching.failsafe import failsafe
+from trainsan.watching.loose import LooseOps, Role
+from trainsan.watching.misuse import ELEMENTWISE
+from trainsan.watching.watcher import BUSY, REPLAY, Watcher
+
+NEEDS = "kernels eager creation to_tensor get_item set_item run_partial_grad"
+_SUSPECTS = ("subtract", "subtract.__sub__", "cross_entropy_with_softmax", "nll_loss")
+_REDUCTIONS = ("mean_all", "mean", "sum")
+_SUBSCRIPTS = {dis.opmap.get(name) for name in ("BINARY_SUBSCR", "BINARY_OP", "STORE_SUBSCR")}
+_MARKING = Role.of("requires_grad", writes=True)
+Arguments = tuple[Any, ...]
+
+
+class Ops:
+    def __init__(self, watcher: Watcher, backend: PaddleBackend) -> None:
+        self.watcher, self.backend, self.session = watcher, backend, watcher.session
+        self.loose = LooseOps(watcher)
+        self._taping = False  # inside a loose op, whose own kernels are not taped
+        self._guarding = False
+
+    def install(self, board: Switchboard) -> None:
+        board.hook_kernels(self._hook)
+        kind = paddle.Tensor
+        gradient, data, frozen = (vars(kind)[name] for name in ("grad", "data", "stop_gradient"))
+
+        def get_gradient(tensor: Any) -> Any:
+            found = gradient.__get__(tensor)
+            if self.watcher.is_free():
+                self.loose.gradient_read(found)
+            return found
+
+        def freeze(tensor: Any, value: Any) -> None:
+            if value == frozen.__get__(tensor) or self._taping or not self.watcher.is_free():
+                frozen.__set__(tensor, value)
+            else:
+                self._tape(_MARKING, frozen.__set__, (tensor, value), {})
+
+        get_data = self._hook(Kernel.of("data", data.__get__))
+        set_data = self._hook(Kernel.of("copy_", data.__set__, "data"))
+        board.replace(kind, "grad", property(get_gradient, gradient.__set__))
+        board.replace(kind, "data", property(get_data, set_data))
+        board.replace(kind, "stop_gradient", property(frozen.__get__, freeze))
+
+    def _hook(self, kernel: Kernel) -> Callable[..., Any]:
+        watcher, backend, run, dispatch = self.watcher, self.backend, kernel.run, self._dispatch
+        plain = kernel.key not in guard_table.GUARDED and kernel.key not in _SUSPECTS
+
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            if watcher.inside and plain and not backend.observers:
+                return run(*args, **kwargs)
+            return dispatch(kernel, args, kwargs)
+
+        with suppress(AttributeError):
+            hooked.__name__, hooked.__doc__ = run.__name__, run.__doc__
+        hooked.__module__ = "paddle._C_ops"  # so that `to_static` doesn't try to convert it
+        kernel.hooked = hooked
+        return hooked
+
+    def _dispatch(self, kernel: Kernel, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        watcher = self.watcher
+        if self._guarding or get_ident() != watcher.thread or not in_dynamic_mode():
+            return kernel.run(*args, **kwargs)
+        if observers := self.backend.observers:
+            return observers[-1].call(kernel, args, kwargs, self._guarded)
+        if watcher.inside == BUSY:
+            return kernel.run(*args, **kwargs)
+        if watcher.inside or self._taping:
+            return self._guarded(kernel, args, kwargs)
+        role = kernel.role
+        if kernel.key == guard_table.GET_ITEM and _ends_iteration(args, sys._getframe(3)):
+            return kernel.run(*args, **kwargs)
+        if kernel.key == "assign_out_":  # the only kernel that writes its second argument
+            return self._tape(role, _assign(kernel), args[::-1], kwargs)
+        if kernel.key in _REDUCTIONS and not self.backend.grad_enabled():
+            name = written_name(sites.capture(sys._getframe(2))) or ""
+            role = replace(role, loss=Role.of(name).loss)
+        return self._tape(role, kernel.hooked, args, kwargs)
+
+    def _tape(self, role: Role, function: Any, args: Arguments, kwargs: Any) -> Any:
+        site = sites.capture(sys._getframe(2))
+        self._taping = True
+        try:
+            return self.loose.run(role, function, args, kwargs, site, _plainly)
+        finally:
+            self._taping = False
+
+    def _guarded(self, kernel: Kernel, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        watcher, key = self.watcher, kernel.key
+        if key in _SUSPECTS and watcher.inside != REPLAY:
+            self._look_at_loss(key, args)
+        op = guard_table.GUARDED.get(key)
+        if key in guard_table.MASKABLE and _may_mask(sys._getframe(1)):
+            op = guard_table.MASKABLE[key]
+        if op is None or not args or not isinstance(args[0], paddle.Tensor):
+            return kernel.run(*args, **kwargs)
+
+        def run(given: Arguments) -> Any:
+            if key in guard_table.BY_COLUMNS:
+                given = guard_table.joined(given, args)
+            return kernel.run(*given, **kwargs)
+
+        guards = watcher.guards
+        self._guarding = True
+        try:
+            parted = guard_table.parted(args) if key in guard_table.BY_COLUMNS else args
+            if watcher.inside == REPLAY and not guards.checking:
+                with guards.listening(None):  # the live step has raised its flags already
+                    return guards.call(op, parted, run, False)
+            return guards.call(op, parted, run, self.backend.is_deferred(args[0]))
+        finally:
+            self._guarding = False
+
+    @failsafe("misuse")
+    def _look_at_loss(self, key: str, args: Arguments) -> None:
+        options: dict[str, Any] = {}
+        name: str | None = key
+        if key == "nll_loss":
+            options["reduction"] = args[-1]
+        elif key == "cross_entropy_with_softmax":
+            name, options["axis"] = "cross_entropy" if args[3] else None, args[-1]
+        elif len(args) > 1 and len(getattr(args[1], "shape", ())) not in (0, len(args[0].shape)):
+            # The elementwise losses have no kernel of their own.
+            name = written_name(sites.capture(sys._getframe()))
+            name = name if name in ELEMENTWISE else None
+        else:
+            name = None
+        if name is not None:
+            self._guarding = True
+            try:
+                self.watcher.guards.misuse.check_here(name, args, options)
+            finally:
+                self._guarding = False
+
+
+def _plainly(function: Callable[..., Any], args: Arguments, kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def _assign(kernel: Kernel) -> Callable[..., Any]:
+    return lambda target, source: kernel.hooked(source, target)
+
+
+def _ends_iteration(args: Arguments, caller: FrameType) -> bool:
+    """A loop over a tensor ends with an IndexError, which is no fault."""
+    tensor, items = args
+    past_end = len(items) == 1 and type(items[0]) is int and [items[0]] == list(tensor.shape)[:1]
+    return past_end and caller.f_code.co_code[caller.f_lasti] not in _SUBSCRIPTS
+
+
+def _may_mask(frame: FrameType) -> bool:
+    """Whether the loss function was given weights or no reduction. Its kernel can't tell."""
+    caller = next(level for level in sites.stack(frame) if not sites.is_own(level.f_code))
+    if "reduction" not in caller.f_code.co_varnames or not written_name(((caller.f_code, 0),)):
+        return False
+    given = caller.f_locals
+    return given.get("weight") is not None or given.get("reduction") == "none"

@@ -1,0 +1,83 @@
+"""The other ranks of `paddle.distributed`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NoReturn
+
+import paddle
+import paddle.distributed as dist
+
+from trainsan.backends.paddle import private
+from trainsan.findings.model import Json
+from trainsan.watching.exchange import Exchange
+from trainsan.watching.patches import Patches
+
+_COLLECTIVES = ("all_", "alltoall", "broadcast", "reduce", "scatter", "gather", "send", "recv")
+
+
+class _Store:
+    """Paddle's store can only wait for a key, so a counter beside each tells that it is there."""
+
+    def __init__(self) -> None:
+        self._store = private.store()
+
+    def set(self, key: str, value: str) -> None:
+        self._store.set(key, value)
+        self._store.add(f"{key}/set", 1)
+
+    def get(self, key: str) -> bytes:
+        return bytes(self._store.get(key))
+
+    def check(self, keys: list[str]) -> bool:
+        return all(self._store.add(f"{key}/set", 0) for key in keys)
+
+
+def _refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
+    raise RuntimeError("a replay runs no collective: the other ranks are not in it")
+
+
+class PaddlePeers:
+    """Under `DataParallel` every rank has the same gradients, so a healthy step sends nothing."""
+
+    def __init__(self) -> None:
+        self._exchange = Exchange(_Store)
+
+    def notice(self, layers: Sequence[Any]) -> None:
+        self._exchange.synced |= any(isinstance(layer, paddle.DataParallel) for layer in layers)
+
+    def connected(self) -> bool:
+        return bool(dist.is_initialized() and dist.get_world_size() > 1)
+
+    def rank(self) -> int | None:
+        return int(dist.get_rank()) if self.connected() else None
+
+    def exchange(self, message: Json, seconds: float) -> list[Json]:
+        return self._exchange(message, seconds, dist.get_rank(), dist.get_world_size())
+
+    def spread(self, probe: Any) -> Any:
+        return probe
+
+    def saw(self, spread: float) -> bool:
+        return False
+
+    def is_sharded(self) -> bool:
+        return False
+
+    def gathered(self, modules: Sequence[Any]) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """A collective raises, where it would wait for ever."""
+        patches = Patches()
+        if self.connected() and not private.missing("process_group kernels"):
+            for name in list(vars(private.process_group)):
+                if name.startswith((*_COLLECTIVES, "barrier")):
+                    patches.replace(private.process_group, name, _refuse)
+            patches.replace(private.kernels, "sync_batch_norm_", _refuse)
+        try:
+            yield
+        finally:
+            patches.undo()

@@ -1,0 +1,68 @@
+"""Every private name of Paddle that trainsan uses. Each part probes the ones it needs at start."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+_LOADER = "paddle.io.dataloader"
+_PATHS = {
+    "kernels": "paddle:_C_ops",
+    "eager": "paddle.base.core:eager",
+    "run_backward": "paddle.base.core:eager.run_backward",
+    "run_partial_grad": "paddle.base.core:eager.run_partial_grad",
+    "parameter": "paddle.base.framework:EagerParamBase",
+    "tracer": "paddle.base.framework:_dygraph_tracer",
+    "dygraph": "paddle.base.framework:_dygraph_guard",
+    "new_tracer": "paddle.base.dygraph.tracer:Tracer",
+    "amp": "paddle.base.core:_get_amp_attrs",
+    "amp_level": "paddle.base.core:AmpLevel",
+    "cpu_generator": "paddle.base.core:default_cpu_generator",
+    "set_eval_frame": "paddle.base.core:set_eval_frame",
+    "creation": "paddle.tensor:creation",
+    "to_tensor": "paddle.tensor.creation:_to_tensor_non_static",
+    "get_item": "paddle:Tensor._getitem_dygraph",
+    "set_item": "paddle:Tensor._setitem_dygraph",
+    "offset": "paddle:Tensor._offset",
+    "post_hook": "paddle.base.libpaddle:GradNodeBase._register_post_hook",
+    "squared_norm": "paddle:_C_ops.squared_l2_norm",
+    "auxiliary": "paddle.optimizer:Optimizer._get_auxiliary_var",
+    "scaler": "paddle.amp.grad_scaler:AmpScaler",
+    "static_function": "paddle.jit.dy2static.program_translator:StaticFunction",
+    "base_iterator": f"{_LOADER}.dataloader_iter:_DataLoaderIterBase",
+    "single_iterator": f"{_LOADER}.dataloader_iter:_DataLoaderIterSingleProcess",
+    "worker_iterator": f"{_LOADER}.dataloader_iter:_DataLoaderIterMultiProcess",
+    "thread_loop": f"{_LOADER}.dataloader_iter:_DataLoaderIterSingleProcess._thread_loop",
+    "map_fetcher": f"{_LOADER}.fetcher:_MapDatasetFetcher",
+    "stream_fetcher": f"{_LOADER}.fetcher:_IterableDatasetFetcher",
+    "default_collate": f"{_LOADER}.collate:default_collate_fn",
+    "program": "paddle.pir:Program",
+    "mapping": "paddle.pir:IrMapping",
+    "dense_tensor": "paddle.base.core:DenseTensor",
+    "process_group": "paddle.base.core:ProcessGroup",
+    "store": "paddle.base.core:create_or_get_global_tcp_store",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PATHS:
+        raise AttributeError(name)
+    module, _, path = _PATHS[name].partition(":")
+    try:
+        found: Any = import_module(module)
+    except ImportError as error:
+        raise AttributeError(_PATHS[name]) from error
+    for part in path.split("."):
+        found = getattr(found, part)
+    globals()[name] = found
+    return found
+
+
+def missing(names: str) -> str | None:
+    """The first of these names that this version lacks."""
+    for name in names.split():
+        try:
+            __getattr__(name)
+        except AttributeError:
+            return _PATHS[name].replace(":", ".")
+    return None

@@ -1,0 +1,108 @@
+"""The fused finite check, the guards' work on the device, and reading them with one wait."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+
+from trainsan.backends.paddle import private, tensors
+from trainsan.rules.bounds import Range
+from trainsan.rules.ctc import Alignment
+
+
+def joint_norm(items: Sequence[Any], *, deferred: bool) -> Any:
+    """`check_finite_and_unscale_` would be one call, but it zeroes what it checks."""
+    groups: dict[Any, list[Any]] = {}
+    squared_norm = getattr(private, "squared_norm", None) or (lambda item: item.square().sum())
+    with paddle.no_grad():
+        for item in items:
+            if not item._is_initialized():
+                continue
+            item = tensors.dense(item)
+            if (dtype := item.dtype) not in tensors.WIDE:
+                item = item.abs() if dtype in tensors.COMPLEX else item.astype("float32")
+                dtype = item.dtype
+            groups.setdefault(dtype, []).append(squared_norm(item))
+        totals = [paddle.add_n(group) for group in groups.values()]
+        if not (deferred and totals):
+            return math.sqrt(sum(total.item() for total in totals))
+        return _stacked(totals).sum().sqrt()
+
+
+def read(probes: Sequence[Any], *, together: bool) -> list[float]:
+    waits = [type(p) is not float and (together or not p.place.is_cpu_place()) for p in probes]
+    waiting = [probe for probe, waited in zip(probes, waits, strict=True) if waited]
+    numbers = iter(_stacked(waiting).numpy().tolist() if waiting else ())
+    return [
+        next(numbers) if waited else probe if type(probe) is float else float(probe.item())
+        for probe, waited in zip(probes, waits, strict=True)
+    ]
+
+
+def _stacked(scalars: Sequence[Any]) -> Any:
+    dtype = "float64" if any(scalar.dtype == paddle.float64 for scalar in scalars) else "float32"
+    return paddle.stack([scalar.detach().astype(dtype).reshape([]) for scalar in scalars])
+
+
+def clamp(demand: Range | Alignment) -> tuple[list[tuple[Any, Any]], Any]:
+    """The guards sit above autograd, so the backward pass gets the safe values too."""
+    values = demand.values
+    if isinstance(demand, Alignment):
+        steps, _, classes = demand.source.shape
+        limits = ((values, classes - 1), (demand.frames, steps), (demand.lengths, values.shape[1]))
+        pairs = [(given, given.clip(0, limit)) for given, limit in limits]
+        changed = [safe != given for given, safe in pairs]
+        changed[0] = _counted(demand, changed[0])
+        return pairs, _flag(*changed)
+    if isinstance(values, np.ndarray):
+        clipped = values.astype("int64").clip(int(demand.low), int(demand.high))
+        return [(values, clipped)], float((clipped != values).any())
+    if demand.lenient:
+        return [], _flag(values < demand.low, values > demand.high)
+    if demand.probability:
+        legal = paddle.logical_and(values >= 0, values <= 1)
+        safe = paddle.where(legal, values, paddle.full_like(values, 0.5))
+        return [(values, safe)], _flag(paddle.logical_not(legal))
+    # `clip` takes its bounds as floats, and the narrow integers lack most kernels.
+    wide = values.astype("int64")
+    low, high = (paddle.full([], int(bound), "int64") for bound in (demand.low, demand.high))
+    safe = paddle.minimum(paddle.maximum(wide, low), high)
+    if demand.ignore is not None:
+        safe = paddle.where(wide == demand.ignore, wide, safe)
+    return [(values, safe.astype(values.dtype))], _flag(safe != wide)
+
+
+def suspect(demand: Alignment, result: Any) -> Any:
+    """The kernel gives a loss of 0 to a target that can't fit."""
+    losses = tensors.among(result)[0].detach()
+    return _flag(losses == 0, losses.isinf(), _counted(demand, demand.values == demand.blank))
+
+
+def poisoned(seed: Any, flags: Sequence[Any]) -> Any:
+    """NaN if any flag is set, else the seed."""
+    raised = [paddle.full([], flag) if type(flag) is float else flag for flag in flags]
+    bad = (
+        (_stacked(raised).sum() > 0).expand(seed.shape)
+        if seed.shape
+        else _stacked(raised).sum() > 0
+    )
+    return paddle.where(bad, paddle.full_like(seed, math.nan), seed)
+
+
+def _flag(*marks: Any) -> Any:
+    flag = marks[0].any()
+    for other in marks[1:]:
+        flag = paddle.logical_or(flag, other.any())
+    return flag.astype("float32")
+
+
+def _counted(demand: Alignment, marks: Any) -> Any:
+    """Padding past a target's length may hold anything."""
+    lengths = demand.lengths.reshape([-1, 1])
+    if lengths.shape[0] != marks.shape[0]:
+        return marks
+    return paddle.logical_and(marks, paddle.arange(marks.shape[1], dtype=lengths.dtype) < lengths)

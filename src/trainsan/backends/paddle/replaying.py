@@ -1,0 +1,244 @@
+"""Calling an entry again under the state that it ran under."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import paddle
+
+from trainsan.backends.paddle import private, tensors
+from trainsan.backends.paddle.peers import PaddlePeers
+from trainsan.backends.paddle.tracer import Protection, Tracer
+from trainsan.blame import tree
+from trainsan.blame.tape import Entry, Output, Tape
+from trainsan.blame.trace import Trace
+
+NEEDS = "amp amp_level tracer cpu_generator offset post_hook parameter"
+_AMP_FIELDS = ("_amp_level", "_amp_dtype", "_use_promote")
+_READER_SECONDS = 2.0
+
+
+def _on_accelerator() -> bool:
+    return paddle.is_compiled_with_cuda() or paddle.is_compiled_with_xpu()  # type: ignore[no-any-return]
+
+
+def _random_states() -> tuple[Any, Any]:
+    device = paddle.get_rng_state() if _on_accelerator() and paddle.get_device() != "cpu" else None
+    return private.cpu_generator().get_state(), device
+
+
+def _set_random_states(states: tuple[Any, Any]) -> None:
+    private.cpu_generator().set_state(states[0])
+    if states[1] is not None:
+        paddle.set_rng_state(states[1])
+
+
+def _autocast() -> tuple[Any, ...]:
+    settings, lists = private.amp(), private.tracer()._get_amp_op_list()
+    return (*(getattr(settings, name) for name in _AMP_FIELDS), lists)
+
+
+def _set_autocast(state: tuple[Any, ...] | None) -> None:
+    settings = private.amp()
+    if state is None:
+        settings._amp_level = private.amp_level.O0
+        return
+    for name, value in zip(_AMP_FIELDS, state, strict=False):
+        setattr(settings, name, value)
+    private.tracer()._set_amp_op_list(*state[-1])
+
+
+def capture_state(*, random: bool) -> tuple[bool, Any, Any]:
+    autocast = _autocast() if private.amp()._amp_level != private.amp_level.O0 else None
+    return paddle.is_grad_enabled(), autocast, _random_states() if random else None
+
+
+class BackwardReached(BaseException):
+    """A step function under `to_static` is replayed only up to its backward pass."""
+
+
+class Readers:
+    """A loader without workers reads in a thread, with the random state that a replay borrows."""
+
+    def __init__(self) -> None:
+        self._free = threading.Event()
+        self._free.set()
+        self._reading: set[int] = set()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        self._free.wait()
+        self._reading.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._reading.discard(threading.get_ident())
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if not self._free.is_set():
+            yield
+            return
+        self._free.clear()
+        try:
+            deadline = time.monotonic() + _READER_SECONDS
+            while self._reading and time.monotonic() < deadline:
+                time.sleep(0.001)
+            yield
+        finally:
+            self._free.set()
+
+
+class Replayer:
+    def __init__(self, peers: PaddlePeers) -> None:
+        self.peers = peers
+        self.tape: Tape
+        self.module_stack: list[Any] = []
+        self.replayed: Entry | None = None
+        self.observers: list[Protection] = []  # the last one sees each kernel
+        self.readers = Readers()
+        self.differentiating = False
+        self.every_weight: Callable[[], list[Any]] = list
+        self.debug: Callable[[BaseException], None] = lambda error: None
+
+    @property
+    def tracer(self) -> Tracer | None:
+        last = self.observers[-1] if self.observers else None
+        return last if isinstance(last, Tracer) else None
+
+    def random_state(self) -> Any:
+        return private.cpu_generator().get_state()
+
+    def set_random_state(self, state: Any) -> None:
+        private.cpu_generator().set_state(state)
+
+    def before_random(self, kwargs: dict[str, Any]) -> Any:
+        return None
+
+    def before_model(self, entry: Entry) -> Any:
+        """The mark lists where the model left tensors that the script has since taken."""
+        for inventory, _ in entry.models:
+            if inventory.learning:
+                self.peers.notice(inventory.modules())
+        return []
+
+    def after_model(self, entry: Entry) -> None:
+        """There is nothing to note."""
+
+    def find_stashed(self, tensor: Any) -> Output | None:
+        """A tensor that a model left on `self`, such as an auxiliary loss."""
+        if tensor.stop_gradient or tensor.is_leaf:
+            return None
+        for entry in reversed(self.tape.recent):
+            for layer in (layer for known, _ in entry.models for layer in known.modules()):
+                for table in (layer._buffers, vars(layer)):
+                    for key, value in table.items():
+                        if value is tensor and isinstance(entry.mark, list):
+                            entry.mark.append((table, key))
+                            return self.tape.name_output(entry, -len(entry.mark), tensor)
+        return None
+
+    @contextmanager
+    def sandbox(self, *, protect: bool) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(self.readers.held())
+            stack.enter_context(self.peers.alone())
+            stack.callback(_set_random_states, _random_states())
+            if hasattr(private, "set_eval_frame"):
+                stack.callback(private.set_eval_frame, private.set_eval_frame(None))
+            if paddle.in_dynamic_mode():
+                stack.callback(_set_autocast, _autocast())
+                _set_autocast(None)
+            if protect:
+                stack.enter_context(self._observing(Protection()))
+            yield
+
+    @contextmanager
+    def tracing(self, trace: Trace) -> Iterator[None]:
+        with self._observing(tracer := Tracer(trace, self.module_stack)):
+            try:
+                yield
+            finally:
+                trace.written |= tracer.foreign
+
+    @contextmanager
+    def _observing(self, observer: Protection) -> Iterator[None]:
+        self.observers.append(observer)
+        try:
+            yield
+        finally:
+            observer.busy = True
+            observer.undo()
+            self.observers.remove(observer)
+
+    def rerun(self, entry: Entry, args: Any, kwargs: Any, seed: int | None) -> list[Any]:
+        grad_enabled, autocast, states = entry.state
+        if states is not None and seed is None:
+            _set_random_states(states)
+        elif states is not None and seed is not None:
+            paddle.seed(seed + entry.seq)
+        try:
+            _set_autocast(autocast)
+            with paddle.set_grad_enabled(grad_enabled):
+                result = entry.call(*args, **kwargs)
+        except BackwardReached as reached:
+            result = reached.args[0]
+        finally:
+            _set_autocast(None)
+        stashed = entry.mark if isinstance(entry.mark, list) else []
+        return tree.find(result, paddle.Tensor) + [table[key] for table, key in reversed(stashed)]
+
+    def gradients(
+        self, outputs: Sequence[Any], seeds: Sequence[Any], weights: Sequence[Any]
+    ) -> list[Any]:
+        pairs = [pair for pair in zip(outputs, seeds, strict=True) if not pair[0].stop_gradient]
+        weights = [weight for weight in weights if not weight.stop_gradient]
+        if not pairs or not weights:
+            return []
+        outputs = [output for output, _ in pairs]
+        seeds = [paddle.ones_like(output) if seed is None else seed for output, seed in pairs]
+        tracer, self.differentiating = self.tracer, True
+        try:
+            with tracer.following_nodes() if tracer else nullcontext():
+                if _recomputes(outputs):
+                    found = self._accumulated(outputs, seeds, weights)
+                else:
+                    found = paddle.grad(outputs, weights, seeds, allow_unused=True)
+        finally:
+            self.differentiating = False
+        found = [None if g is None or not g._is_initialized() else tensors.dense(g) for g in found]
+        if tracer:
+            tracer.note_gradients(weights, found)
+        return found
+
+    def _accumulated(self, outputs: Any, seeds: Any, weights: Sequence[Any]) -> list[Any]:
+        every = {id(weight): weight for weight in (*weights, *self.every_weight())}.values()
+        saved = [(w, None if w.grad is None else tensors.copy(w.grad)) for w in every]
+        try:
+            for weight, _ in saved:
+                weight.clear_gradient(True)
+            paddle.autograd.backward(outputs, seeds)
+            return [None if w.grad is None else tensors.copy(w.grad) for w in weights]
+        finally:
+            for weight, gradient in saved:
+                if gradient is None:
+                    weight.clear_gradient(False)
+                else:
+                    tensors.overwrite(weight.grad, gradient)
+
+
+def _recomputes(outputs: Sequence[Any]) -> bool:
+    """Recomputation runs a backward pass of its own, which writes the weights' gradients."""
+    seen: set[int] = set()
+    pending = [output.grad_fn for output in outputs]
+    while pending:
+        if (node := pending.pop()) is not None and node.node_ptr() not in seen:
+            if "Recompute" in node.name():
+                return True
+            seen.add(node.node_ptr())
+            pending += node.next_functions
+    return False

@@ -1,0 +1,354 @@
+"""Static graphs: the hook on `Executor.run`.
+
+A run holds its own update, so it can't be stopped half way. What it may write is copied first, and
+put back if the run turns out bad.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import paddle
+
+from trainsan.backends.paddle import dissection, errors, private, tensors
+from trainsan.backends.paddle.backend import PaddleBackend
+from trainsan.backends.paddle.dissection import Dissection, Feeds, values_of
+from trainsan.backends.paddle.program import Survey, site_of
+from trainsan.blame import sites
+from trainsan.blame.samples import from_members
+from trainsan.blame.sites import Site
+from trainsan.findings import failures, nonfinite, violations
+from trainsan.findings.model import Finding
+from trainsan.watching import flight
+from trainsan.watching.case import Case
+from trainsan.watching.failsafe import failsafe
+from trainsan.watching.growth import divergence
+from trainsan.watching.history import History
+from trainsan.watching.patches import Patches
+from trainsan.watching.response import Trip
+from trainsan.watching.watcher import BUSY, Watcher
+from trainsan.wording import say
+
+NEEDS = "program mapping dense_tensor dygraph new_tracer cpu_generator"
+_MOST_PROGRAMS = 32
+
+
+@dataclass
+class _Run:
+    executor: Any
+    program: Any
+    survey: Survey
+    scope: Any
+    feeds: dict[str, Any]
+    fetched: list[Any]
+    site: Site
+    random: Any = None
+    saved: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # each variable and its copy
+
+    def arrays(self) -> Feeds:
+        return {
+            name: np.array(self.feeds[name]) for name in self.feeds if name in self.survey.feeds
+        }
+
+    def restore(self) -> None:
+        for live, copy in self.saved.values():
+            live._copy_from(copy, live._place())
+
+
+class Executors:
+    def __init__(self, watcher: Watcher, backend: PaddleBackend) -> None:
+        self.watcher, self.backend, self.session = watcher, backend, watcher.session
+        self._surveys: dict[int, tuple[Any, Survey]] = {}
+        self._copies: dict[str, Any] = {}
+        self._sound: dict[int, dict[str, Any]] = {}  # the latest feeds that ran well, by program
+        self._tracer: Any = None
+
+    def install(self, patches: Patches) -> None:
+        self._native = paddle.static.Executor.run
+        patches.wrap(paddle.static.Executor, "run", self._hook)
+
+    def _hook(self, native: Any) -> Callable[..., Any]:
+        @functools.wraps(native)
+        def wrapper(executor: Any, *args: Any, **kwargs: Any) -> Any:
+            watcher = self.watcher
+            if not watcher.is_free() or (run := self._begin(executor, *args, **kwargs)) is None:
+                return native(executor, *args, **kwargs)
+            if self.session.stopped and run.survey.weights:
+                self.session.defied()
+            watcher.arm()
+            with watcher.within(BUSY, flight.FORWARD):
+                safe = self._guard(run)
+                self._save(run)
+                given = dict(run.feeds)
+                try:
+                    run.feeds.update(safe or {})
+                    results = native(executor, *args, **kwargs)
+                except Exception as error:
+                    self._raised(run, error)
+                    raise
+                finally:
+                    run.feeds.update({name: given[name] for name in safe or ()})
+                self._check(run, results, skipped=bool(safe))
+                return results
+
+        return wrapper
+
+    @failsafe("compiled")
+    def _begin(
+        self,
+        executor: Any,
+        program: Any = None,
+        feed: Any = None,
+        fetch_list: Any = None,
+        feed_var_name: str = "",
+        fetch_var_name: str = "",
+        scope: Any = None,
+        *_args: Any,
+        **_kwargs: Any,
+    ) -> _Run | None:
+        program = paddle.static.default_main_program() if program is None else program
+        program = getattr(program, "_program", program)  # a `CompiledProgram` wraps one
+        feeds = feed[0] if isinstance(feed, (list, tuple)) and feed else feed or {}
+        if not isinstance(program, private.program) or not isinstance(feeds, dict):
+            return None
+        known = self._surveys.get(id(program))
+        if known is None or known[1].size != program.num_ops():
+            if len(self._surveys) >= _MOST_PROGRAMS:
+                self._sound.pop(oldest := next(iter(self._surveys)), None)
+                del self._surveys[oldest]
+            known = self._surveys[id(program)] = (program, Survey.of(program))
+        if not (known[1].feeds or known[1].weights):
+            return None
+        listed = fetch_list if isinstance(fetch_list, (list, tuple)) else [fetch_list]
+        fetched = [value for value in listed if isinstance(value, paddle.pir.Value)]
+        scope, site = scope or paddle.static.global_scope(), sites.capture(sys._getframe())
+        return _Run(executor, program, known[1], scope, feeds, fetched, site)
+
+    # Before
+
+    @failsafe("guards")
+    def _guard(self, run: _Run) -> Feeds:
+        """Returns safe feeds in place of bad ones, if the step is to be skipped."""
+        safe = {}
+        for contract in run.survey.contracts:
+            array = np.array(run.feeds.get(contract.feed, 0))
+            demand = replace(contract.demand, values=array)
+            if array.dtype.kind not in "iu" or not (violation := demand.check(np.asarray)):
+                continue
+            with self._diagnosing(run) as case:
+                finding = violations.describe(violation, contract.name, None)
+                self._place(case, finding, contract.site, run)
+                self._name_rows(case, finding, violation.rows, violation.extent, "exact")
+                self._act(case, run, finding, would_abort=True)
+            safe[contract.feed] = array.clip(int(demand.low), int(demand.high))
+        return safe
+
+    @failsafe("compiled")
+    def _save(self, run: _Run) -> None:
+        survey = run.survey
+        run.random = self.backend.random_state()
+        for name in (*survey.weights, *survey.statistics, *survey.moments):
+            variable = run.scope.find_var(name)
+            if variable is not None and (live := variable.get_tensor())._is_initialized():
+                if (copy := self._copies.get(name)) is None:
+                    copy = self._copies[name] = private.dense_tensor()
+                copy._copy_from(live, live._place())
+                run.saved[name] = (live, copy)
+
+    # After
+
+    @failsafe("failures")
+    def _raised(self, run: _Run, error: Exception) -> None:
+        if (finding := next(self._misfits(run, raised=True), None)) is None:
+            self.watcher.failures.raised(error, None)
+            return
+        cause = "" if self.session.options.no_data else errors.cause(error)
+        finding.notes.append(
+            say("paddle.feed.raised", error=failures.quoted(type(error).__name__, cause))
+        )
+        self.watcher.failures.loader_raised(error, finding)
+
+    def _misfits(self, run: _Run, *, raised: bool) -> Iterator[Finding]:
+        """Paddle lets another batch size or dtype pass, so those count only once it has raised."""
+        for name, op in run.survey.feeds.items():
+            declared, fed, notes = op.result(0), run.feeds.get(name), []
+            if fed is None:
+                title = say("paddle.feed.missing", name=name)
+                notes.append(say("paddle.feed.missing.note", given=", ".join(run.feeds) or "-"))
+            elif not _fits(shape := _shape(fed), declared.shape, first=raised):
+                title = say(
+                    "paddle.feed.shape", name=name, given=shape, declared=list(declared.shape)
+                )
+            elif (
+                raised
+                and isinstance(fed, np.ndarray)
+                and fed.dtype.name != (dtype := tensors.dtype_name(declared.dtype))
+            ):
+                title = say("paddle.feed.dtype", name=name, given=fed.dtype.name, declared=dtype)
+            else:
+                continue
+            if place := sites.place(site_of(op)):
+                notes.append(say("paddle.feed.declared", name=name, file=place[0], line=place[1]))
+            finding = Finding(
+                "tensor-mismatch", "error", title, notes=notes, help=[say("paddle.feed.help")]
+            )
+            sites.locate(finding, run.site)
+            yield finding
+
+    @failsafe("checks")
+    def _check(self, run: _Run, results: Any, *, skipped: bool) -> None:
+        session, survey = self.session, run.survey
+        self.watcher.failures.recovered()
+        if id(run.program) not in self._sound:
+            for finding in self._misfits(run, raised=False):
+                finding.notes.append(say("paddle.feed.runs_on"))
+                finding.severity, finding.action = "warning", "continued"
+                session.record(finding)
+        arrays = [np.asarray(result) for result in results or ()]
+        losses = [float(a.item()) for a in arrays if a.size == 1 and a.dtype.kind == "f"]
+        written = [run.saved[n][0] for n in (*survey.weights, *survey.statistics) if n in run.saved]
+        with self._eagerly():
+            norm = self.backend.read(
+                [self.backend.probe(list(map(paddle.Tensor, written)), norm=True)]
+            )[0]
+        if survey.weights:
+            history = session.histories.setdefault(id(None), History())
+            history.add((session.step, losses[0] if losses else math.nan, math.nan))
+        if skipped:
+            run.restore()
+        elif math.isfinite(norm + sum(losses)):
+            self._sound[id(run.program)] = dict(run.feeds)
+        elif not self.watcher.steps.response.given_up:
+            self._respond(run, bad_loss=not math.isfinite(sum(losses)))
+        session.flight.cells[flight.STEP] += bool(survey.weights)
+
+    def _respond(self, run: _Run, *, bad_loss: bool) -> None:
+        after = {name: np.array(live) for name, (live, _) in run.saved.items()}
+        before = {name: np.array(copy) for name, (_, copy) in run.saved.items()}
+        harmed = [
+            name
+            for name in after
+            if name not in run.survey.moments
+            and values_of(after[name]).bad
+            and not values_of(after[name]).like_mask
+        ]
+        if not (harmed or (bad_loss and self.session.may_diagnose_again())):
+            return
+        applied = True
+        try:
+            with self._diagnosing(run) as case:
+                finding = self._explain(case, run, harmed) or self._unexplained(
+                    case, run, harmed, before, after
+                )
+                run.restore()
+                if harmed:
+                    applied = False
+                    applied = self._act(case, run, finding)
+                else:
+                    finding.notes.append(
+                        say("policy.sound_gradients" if run.survey.weights else "policy.evaluation")
+                    )
+                    finding.severity, finding.action = "warning", "continued"
+                    self.session.record(finding)
+        finally:
+            for name, (live, _) in run.saved.items() if applied else ():
+                live.set(after[name], live._place())
+
+    @failsafe("replay")
+    def _explain(self, case: Case, run: _Run, harmed: list[str]) -> Finding | None:
+        def again(program: Any, feeds: Feeds, wanted: list[Any]) -> Any:
+            run.restore()
+            self.backend.set_random_state(run.random)
+            # An executor of its own, so that the run's cached plans stay as they are.
+            return self._native(executor, program, dict(feeds), wanted, scope=run.scope)
+
+        executor, feeds = paddle.static.Executor(run.executor.place), run.arrays()
+        parts = Dissection(run.program, run.fetched, again)
+        if (origin := parts.origin(feeds)) is None:
+            return None
+        finding = dissection.describe(case, origin, parts.loss_is_finite)
+        if origin.leaf is None and harmed and (grown := divergence(case, None, [])):
+            grown.op = finding.op
+            return self._place(case, grown, origin.path[0].place.site, run)
+        self._place(case, finding, (), run)
+        size = next((len(array) for array in feeds.values() if array.ndim), 0)
+        if finding.kind != "nonfinite-state" and size > 1:
+            sound = self._sound.get(id(run.program))
+            donors = replace(run, feeds=sound).arrays() if sound else None
+            self._name_rows(
+                case, finding, parts.guilty_rows(feeds, donors, size), size, "finite_without"
+            )
+        return finding
+
+    def _unexplained(
+        self, case: Case, run: _Run, harmed: list[str], before: Feeds, after: Feeds
+    ) -> Finding:
+        if broken := [(n, values_of(before[n])) for n in harmed if values_of(before[n]).bad]:
+            return self._place(case, nonfinite.state(broken), (), run)
+        if not harmed or "replay" in self.session.off:
+            return self._place(case, nonfinite.unexplained(not harmed, harmed), (), run)
+        written = [(name, values_of(after[name])) for name in harmed]
+        finding = divergence(case, None, []) or nonfinite.update(
+            written, run.survey.optimizer, [], None
+        )
+        return self._place(case, finding, run.survey.update_site, run)
+
+    def _place(self, case: Case, finding: Finding, built: Site, run: _Run) -> Finding:
+        if sites.has_user(built):
+            case.place(finding, built).columns = None
+        if finding.file is None:
+            case.place(finding, run.site)
+        elif place := sites.place(run.site):
+            finding.notes.append(say("paddle.run_at", file=place[0], line=place[1]))
+        return finding
+
+    def _name_rows(
+        self, case: Case, finding: Finding, rows: list[int], size: int, evidence: str
+    ) -> None:
+        batch = self.watcher.tape.batch
+        if rows and batch is not None and len(batch.indices) == size:
+            case.name_samples(
+                finding, from_members(self.backend, batch, rows, by_row=True), evidence, None
+            )
+        finding.rows = [] if finding.samples else rows
+
+    def _act(self, case: Case, run: _Run, finding: Finding, *, would_abort: bool = False) -> bool:
+        trip = Trip("update" if run.survey.weights else "idle")
+        if would_abort:
+            trip.flags = [SimpleNamespace(would_abort=True)]  # type: ignore[list-item]
+        return self.watcher.steps.response._act(case, trip, finding, harmed=not would_abort)
+
+    @contextmanager
+    def _diagnosing(self, run: _Run) -> Iterator[Case]:
+        self.backend.program = run.program
+        try:
+            with (
+                self.watcher.steps.response.diagnosing() as case,
+                paddle.static.scope_guard(run.scope),
+            ):
+                yield case
+        finally:
+            self.backend.program = None
+
+    def _eagerly(self) -> Any:
+        self._tracer = self._tracer or private.new_tracer()
+        return private.dygraph(self._tracer)
+
+
+def _shape(fed: Any) -> list[int]:
+    return list(fed.shape()) if isinstance(fed, private.dense_tensor) else list(np.shape(fed))
+
+
+def _fits(given: list[int], declared: list[int], *, first: bool) -> bool:
+    if len(given) != len(declared):
+        return not first and math.prod(given) == 1
+    pairs = list(zip(given, declared, strict=True))[0 if first else 1 :]
+    return all(wanted in (-1, length) for length, wanted in pairs)

@@ -1,0 +1,223 @@
+"""Watching every kernel of a replay. Backward kernels are out of reach, so their nodes stand in."""
+
+from __future__ import annotations
+
+import math
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainsan.backends.paddle import tensors
+from trainsan.backends.paddle.kernels import OVERWRITING, Kernel, written_name
+from trainsan.blame import replay, sites
+from trainsan.blame.trace import Op, Operand, Place, Refusal, Trace
+from trainsan.bundle.call import Call, leaves, map_values
+
+Run = Callable[[Kernel, tuple[Any, ...], dict[str, Any]], Any]
+_LEAF = "GradNodeAccumulation"
+_READS = ("item", "numpy")
+
+
+class Protection:
+    """Undoes writes to memory that the replay did not make."""
+
+    def __init__(self) -> None:
+        self._own: set[int] = set()
+        self._saved: list[tuple[Any, Any]] = []
+        self.busy = False
+
+    @property
+    def foreign(self) -> set[int]:
+        return {tensors.storage_key(target) for target, _ in self._saved}
+
+    def call(self, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], run: Run) -> Any:
+        if self.busy or kernel.role.name in _READS:
+            return kernel.run(*args, **kwargs)
+        self.busy = True
+        try:
+            return self.observe(kernel, args, kwargs, run)
+        finally:
+            self.busy = False
+
+    def observe(self, kernel: Kernel, args: Any, kwargs: dict[str, Any], run: Run) -> Any:
+        for target in kernel.written(args, kwargs):
+            if tensors.is_plain(target) and tensors.storage_key(target) not in self._own:
+                self._saved.append((target, tensors.copy(target)))
+        given = set(map(tensors.storage_key, tensors.among(args, [*kwargs.values()])))
+        result = run(kernel, args, kwargs)
+        self._own |= set(map(tensors.storage_key, tensors.among(result))) - given
+        return result
+
+    def undo(self) -> None:
+        for target, before in reversed(self._saved):
+            if target.shape == before.shape and target.dtype == before.dtype:
+                tensors.overwrite(target, before)
+
+
+@dataclass
+class _Forward:
+    """What an autograd node was made by."""
+
+    node: Any  # held, so that its address isn't given to another
+    place: Place
+    kernel: str
+    args: Any
+    kwargs: Any
+    result: Any
+
+
+class Tracer(Protection):
+    def __init__(self, trace: Trace, module_stack: list[Any]) -> None:
+        super().__init__()
+        self.trace = trace
+        self._modules = module_stack
+        self._forwards: dict[int, _Forward] = {}
+        self._makers: dict[int, tuple[weakref.ref[Any], Place]] = {}
+        self._arriving: dict[int, list[Op]] = {}  # the bad gradients that each node is sent
+
+    def place(self, name: str) -> Place:
+        site, entry = sites.capture(sys._getframe(1), replay.BASE), self.trace.framework.replayed
+        if entry is not None and not sites.has_user(site):
+            site += entry.site
+        return Place(written_name(site) or name, site, self._modules[-1] if self._modules else None)
+
+    def observe(self, kernel: Kernel, args: Any, kwargs: dict[str, Any], run: Run) -> Any:
+        trace, name = self.trace, kernel.role.name
+        if not trace.active:
+            return run(kernel, args, kwargs)
+        place, written = self.place(name), kernel.written(args, kwargs)
+        given = tensors.among(args, [value for key, value in kwargs.items() if key != "out"])
+        unread = written if name in OVERWRITING else given[:1] if name.endswith("_like") else []
+        read = [t for t in given if tensors.is_float(t) and all(t is not u for u in unread)]
+        read = [tensor for tensor in read if tensor._is_initialized()]
+        before = {id(t): trace.operand(t) for t in read if any(t is w for w in written)}
+        shared = {tensors.storage_key(tensor) for tensor in given}
+        try:
+            result = super().observe(kernel, args, kwargs, run)
+        except Exception:
+            trace.refusal = Refusal(place, [(tensor, self._maker(tensor)) for tensor in given])
+            raise
+        made = [t for t in tensors.among(result) if tensors.storage_key(t) not in shared]
+        # A tensor that is made from a Python number is a constant; a larger one is an input.
+        arrives = name == "to_tensor" and not given and np.size(args[0]) > 1
+        for output in [] if arrives else [*made, *written]:
+            if not tensors.is_finite(output):
+                inputs = [before.get(id(tensor)) or trace.operand(tensor) for tensor in read]
+                op = trace.note(place, kernel.key, _telling(inputs), _scalars(args, kwargs), output)
+                if not written and not any(o.values.nan and o.maker for o in inputs):
+                    op.call = _call(kernel.key, args, kwargs)
+        for output in tensors.among(result):
+            self._makers[id(output)] = (weakref.ref(output), place)
+        self.claim([result, written], _Forward(None, place, kernel.key, args, kwargs, result))
+        return result
+
+    def claim_custom(self, name: str, args: Any, result: Any) -> None:
+        self.claim(result, _Forward(None, self.place(name), name, args, {}, result))
+
+    def claim(self, outputs: Any, forward: _Forward) -> None:
+        """One call may make several nodes."""
+        pending = [tensor.grad_fn for tensor in tensors.among(outputs) if not tensor.stop_gradient]
+        while pending:
+            node = pending.pop()
+            if node is not None and node.name() != _LEAF and node.node_ptr() not in self._forwards:
+                self._forwards[node.node_ptr()] = _Forward(**{**vars(forward), "node": node})
+                pending += node.next_functions
+
+    def _maker(self, tensor: Any) -> Place | None:
+        known, place = self._makers.get(id(tensor), (lambda: None, None))
+        return place if known() is tensor else None
+
+    # Backward
+
+    @contextmanager
+    def following_nodes(self) -> Iterator[None]:
+        self._arriving = {}
+        with ExitStack() as stack:
+            for forward in list(self._forwards.values()):
+                hook = forward.node._register_post_hook(self._post_hook(forward))
+                stack.callback(hook.remove)
+            yield
+
+    def note_gradients(self, weights: Sequence[Any], gradients: Sequence[Any]) -> None:
+        """Gradients are summed out of sight, so a weight's is tied to those that were sent to it."""
+        busy, self.busy = self.busy, True
+        try:
+            for weight, gradient in zip(weights, gradients, strict=True):
+                if gradient is not None and not tensors.is_finite(gradient):
+                    node = weight.grad_fn
+                    sent = self._arriving.get(node.node_ptr(), []) if node is not None else []
+                    if sent := sent or [ops[0] for ops in self._arriving.values()][:1]:
+                        inputs = [Operand(op.output, op) for op in sent]
+                        self.trace.note(sent[0].place, "add", inputs, [], gradient)
+        finally:
+            self.busy = busy
+
+    def _post_hook(self, forward: _Forward) -> Callable[[Any, Any], Any]:
+        parents = [node and node.node_ptr() for node in forward.node.next_functions]
+
+        def hook(produced: Any, _: Any) -> Any:
+            busy, self.busy = self.busy, True
+            try:
+                self._produced(forward, parents, produced)
+            except Exception as error:  # raising here would leave grad mode switched off
+                self.trace.framework.debug(error)  # type: ignore[attr-defined]
+            finally:
+                self.busy = busy
+            return produced
+
+        return hook
+
+    def _produced(self, forward: _Forward, parents: list[int | None], produced: Any) -> None:
+        trace, made = self.trace, forward.place
+        for slot, gradient in enumerate(produced):
+            receivers = parents[slot : slot + 1] if len(parents) == len(produced) else parents
+            if gradient is None or not any(receivers) or tensors.is_finite(gradient):
+                continue
+            inputs = [
+                Operand(op.output, op) for op in self._arriving.get(forward.node.node_ptr(), [])
+            ]
+            call = None
+            if not inputs:
+                given = tensors.among(forward.args, [*forward.kwargs.values()])
+                results = tensors.among(forward.result)
+                saved = [*given, *(t for t in results[:1] if not tensors.is_finite(t))]
+                usable = (t for t in saved if tensors.is_float(t) and t._is_initialized())
+                inputs = _telling([trace.operand(tensor) for tensor in usable])
+                call = _call(forward.kernel, forward.args, forward.kwargs)
+                call.upstream = (
+                    trace.framework.beside(np.ones(results[0].shape, "float32"), results[0])
+                    if results
+                    else None
+                )
+            place = Place(made.name, made.site, made.module, True)
+            scalars = [x for x in _scalars(forward.args, forward.kwargs) if math.isfinite(x)]
+            op = trace.note(
+                place, forward.kernel, inputs, scalars, tensors.dense(gradient).detach()
+            )
+            op.call = call
+            for receiver in filter(None, receivers):
+                self._arriving.setdefault(receiver, []).append(op)
+
+
+def _telling(inputs: list[Operand]) -> list[Operand]:
+    """The bad operands; or, at an origin, all of them."""
+    return [operand for operand in inputs if operand.values.bad] or inputs
+
+
+def _scalars(args: Any, kwargs: Any) -> list[float]:
+    return [
+        float(item) for item in leaves([args, kwargs]) if isinstance(item, (float, np.floating))
+    ]
+
+
+def _call(kernel: str, args: Any, kwargs: Any) -> Call:
+    def copied(item: Any) -> Any:
+        return tensors.copy(item) if tensors.is_plain(item) else item
+
+    args, kwargs = map_values([args, {k: v for k, v in kwargs.items() if k != "out"}], copied)
+    return Call("paddle", kernel, tuple(args), kwargs, "nonfinite")

@@ -1,0 +1,40 @@
+"""Messages between ranks through their rendezvous store, which disturbs no collective."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from trainsan.findings.model import Json
+
+_UNSYNCED_SECONDS = 10.0  # ranks that share no model may never come
+
+
+class Store(Protocol):
+    def set(self, key: str, value: str) -> None: ...
+    def get(self, key: str) -> bytes: ...
+    def check(self, keys: list[str]) -> bool:
+        """Whether all have been set. It does not wait."""
+
+
+class Exchange:
+    def __init__(self, store: Callable[[], Store]) -> None:
+        self.synced = False  # the ranks train one model, so each sees the same faults
+        self._store = store
+        self._count = 0
+
+    def __call__(self, message: Json, seconds: float, rank: int, ranks: int) -> list[Json]:
+        """Every rank's message; without those that don't come in time."""
+        self._count += 1
+        keys = [f"trainsan/{self._count}/{other}" for other in range(ranks)]
+        deadline = time.monotonic() + (seconds if self.synced else min(seconds, _UNSYNCED_SECONDS))
+        with suppress(Exception):  # the store went with the rank that held it
+            store = self._store()
+            store.set(keys[rank], json.dumps(message))
+            while not store.check(keys) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            return [json.loads(store.get(key)) for key in keys if store.check([key])]
+        return [message]
