@@ -48,6 +48,8 @@ class Attachment:
             self.session.frameworks[name] = str(sys.modules[name].__version__)
             install = import_module(f"trainsan.backends.{name}.install").install
             self.watchers.append(install(self.session, self.patches))
+            if self.session.options.scan and self.session.supervised:
+                import_module("trainsan.scan.process").attach(self, self.watchers[-1])
         except Exception as error:
             self.session.switch_off(name, error)
         self.session.save()

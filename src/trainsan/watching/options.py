@@ -24,6 +24,7 @@ class Options:
     stall_after: float = 30.0
     accelerator_path: bool = False
     workspace: str = ""  # where this machine's processes leave their records
+    scan: str = ""  # under `trainsan scan`, the folder of its orders and journals
 
     def __post_init__(self) -> None:
         if self.on_fault not in POLICIES:

@@ -1,0 +1,80 @@
+"""What the supervisor and the scanned processes tell each other, as files in one folder."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trainsan.findings.model import Finding, Json
+from trainsan.report.files import write_text
+
+
+def dataset_key(name: str | None, size: int | None) -> str:
+    """How a sample's dataset is known from one start of the script to the next."""
+    return f"{name}/{size}"
+
+
+@dataclass
+class Orders:
+    """What earlier starts of the script have shown. The tables go by `dataset_key`."""
+
+    excluded: dict[str, list[Any]] = field(default_factory=dict)
+    suspects: dict[str, list[Any]] = field(default_factory=dict)  # to be tried one at a time
+    every_batch: bool = False  # the script can't do with shortened epochs
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / "orders", json.dumps(asdict(self)))
+
+    @classmethod
+    def load(cls, folder: Path) -> Orders:
+        return cls(**json.loads((folder / "orders").read_text(encoding="utf-8")))
+
+
+@dataclass
+class Crash:
+    """The script raised while it had a batch."""
+
+    finding: Json  # its samples are those that may have caused it
+    handed: int  # batches that the script had been given by then
+    alone: bool  # one suspect among sound samples
+
+
+@dataclass
+class Journal:
+    """One process's account."""
+
+    loaders: list[Json] = field(default_factory=list)
+    unreached: list[str] = field(default_factory=list)  # loaders that exist and were never read
+    diverted: list[str] = field(default_factory=list)  # paths that the script tried to change
+    untried: dict[str, list[Any]] = field(default_factory=dict)  # what is left of the suspects
+    shortened: bool = False  # the script was given less than a whole epoch
+    ended: bool = False  # by the scan, which had seen all that it could
+    crash: Crash | None = None
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / f"{os.getpid()}.json", json.dumps(asdict(self)))
+
+    @classmethod
+    def collect(cls, folder: Path) -> list[Journal]:
+        """Reads the journals, and removes them."""
+        journals = []
+        for path in sorted(folder.glob("*.json")):
+            stored = json.loads(path.read_text(encoding="utf-8"))
+            crash = stored.pop("crash")
+            journals.append(cls(**stored, crash=crash and Crash(**crash)))
+            path.unlink()
+        return journals
+
+
+def add_samples(table: dict[str, list[Any]], finding: Finding) -> int:
+    """Returns how many of the finding's samples were new to the table."""
+    added = 0
+    for sample in finding.samples:
+        listed = table.setdefault(dataset_key(sample.dataset, sample.dataset_size), [])
+        if sample.index not in listed:
+            listed.append(sample.index)
+            added += 1
+    return added

@@ -1,0 +1,186 @@
+"""Turning a watched process into a scanned one."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from threading import get_ident
+from typing import Any, NoReturn
+
+from trainsan.findings.merging import absorb
+from trainsan.findings.model import Finding
+from trainsan.report.document import STOP_STATUS
+from trainsan.scan import surroundings
+from trainsan.scan.journal import Journal, Orders
+from trainsan.scan.overlay import Overlay
+from trainsan.scan.scanner import Scanner
+from trainsan.scan.sweep import Sweep
+from trainsan.watching import flight
+from trainsan.watching.attachment import Attachment
+from trainsan.watching.case import Case
+from trainsan.watching.feed import Feed
+from trainsan.watching.patches import Patches
+from trainsan.watching.watcher import BUSY, Watcher
+from trainsan.wording import say
+
+_ABOUT_THE_RUN = ("skipped", "sample_skipped", "continued")
+_SAVE_EVERY = 1.0  # seconds
+
+
+def attach(attachment: Attachment, watcher: Watcher) -> None:
+    """Called by name from the attachment, for each framework."""
+    scratch = attachment.session.scratch
+    if "scan" not in scratch:
+        scratch["scan"] = Process(attachment)
+    process = scratch["scan"]
+    assert isinstance(process, Process)
+    scanner = process.scanners[watcher] = Scanner(process, watcher)
+    scanner.install()
+    if watcher.backend.name == "paddle":  # no guard sees into a static graph
+        sys.modules["paddle"].jit.enable_to_static(False)
+
+
+class Process:
+    def __init__(self, attachment: Attachment) -> None:
+        self.attachment, self.session = attachment, attachment.session
+        options = self.session.options
+        self.folder = Path(options.scan)
+        self.orders, self.journal = Orders.load(self.folder), Journal()
+        self.scanners: dict[Watcher, Scanner] = {}
+        self.patches = patches = Patches()
+        own = [options.scan, options.workspace]
+        self.overlay = Overlay(self.folder / "shadows", own, self._is_exempt)
+        self.overlay.on_outside_action = self._before_outside_action
+        self.overlay.install()
+        self._saved_at = 0.0
+        patches.replace(self.session, "record", self._noticed)
+        patches.wrap(attachment, "uncaught", self._hook_uncaught)
+        patches.wrap(self.session, "close", self._hook_close)
+        patches.replace(Case, "save_weights", lambda *_: None)  # they have not been trained
+        patches.wrap(Feed, "__init__", self._hook_pass)
+        patches.wrap(Feed, "restart", self._hook_pass)
+        patches.wrap(Feed, "next", self._hook_next)
+        patches.wrap(Feed, "donors", self._hook_donors)
+
+    def record(self, finding: Finding, *, serious: bool) -> Finding:
+        """Quietly: the supervisor shows each cause once, with all its samples."""
+        session = self.session
+        dropped = {say(f"policy.{key}") for key in _ABOUT_THE_RUN}
+        finding.notes = [note for note in finding.notes if note not in dropped]
+        finding.severity = "error" if serious else finding.severity
+        finding.action = "stopped" if finding.action == "stopped" else None
+        finding.rank, finding.step, finding.trainer_step = session.rank, None, None
+        for sample in finding.samples:  # the batches of a scan are not those of a run
+            sample.row = sample.batch_size = None
+        if (twin := session.twin(finding)) is None:
+            session.findings.append(finding)
+        else:
+            absorb(twin, finding)
+        if twin is None or time.monotonic() > self._saved_at + _SAVE_EVERY:
+            session.save()
+            self._saved_at = time.monotonic()
+        return twin or finding
+
+    def save(self) -> None:
+        coverages = [c for scanner in self.scanners.values() for c in scanner.coverages]
+        self.journal.loaders = [coverage.summary() for coverage in coverages]
+        self.journal.untried = {c.key: c.suspects for c in coverages if c.suspects}
+        self.journal.diverted = list(self.overlay.diverted)
+        self.journal.save(self.folder)
+
+    def end(self) -> NoReturn:
+        """At once, so that no `finally` block or exit handler of the script's can save."""
+        self.journal.ended = True
+        together = any(scanner.in_lockstep() for scanner in self.scanners.values())
+        for scanner in self.scanners.values():
+            scanner.trials.settle(last=True)
+        self.session.pending = []
+        self.session.close()
+        with suppress(ValueError, AttributeError):  # a loader would report its workers' end
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for worker in multiprocessing.active_children():
+            worker.kill()
+        for folder in surroundings.instances("TemporaryDirectory"):
+            with suppress(Exception):
+                folder.cleanup()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        # A shell script must not go on as after a finished training; a launcher must not restart.
+        os._exit(0 if together else STOP_STATUS)
+
+    def _noticed(self, finding: Finding) -> Finding:
+        for scanner in self.scanners.values():
+            scanner.noticed(finding)
+        return self.record(finding, serious=bool(self.session.scratch.get("acting")))
+
+    def _is_exempt(self) -> bool:
+        session = self.session
+        if session.is_worker:
+            return True
+        training = any(get_ident() == watcher.thread for watcher in self.scanners)
+        busy = session.flight.cells[flight.PHASE] in (flight.LOADER, flight.DIAGNOSIS)
+        return training and busy
+
+    def _before_outside_action(self) -> None:
+        coverages = (c for scanner in self.scanners.values() for c in scanner.coverages)
+        free = any(watcher.is_free() for watcher in self.scanners)
+        if free and not self.session.closed and all(c.exhausted for c in coverages):
+            self.end()
+
+    def _hook_uncaught(self, uncaught: Callable[[BaseException], None]) -> Any:
+        def wrapper(error: BaseException) -> None:
+            if isinstance(error, Exception):
+                crashes = (scanner.crashed(error) for scanner in self.scanners.values())
+                self.journal.crash = next(filter(None, crashes), None)
+            for scanner in self.scanners.values():
+                scanner.trials.active.clear()
+            uncaught(error)
+
+        return wrapper
+
+    def _hook_close(self, close: Callable[[], None]) -> Any:
+        def wrapper() -> None:
+            for watcher, scanner in self.scanners.items():
+                with watcher.within(BUSY, flight.SCRIPT):
+                    scanner.trials.settle(last=True)
+                scanner.progress.clear()
+                for coverage in scanner.coverages:
+                    scanner.trials.count_untracked(coverage)
+            if self.session.airborne:
+                coverages = [c for scanner in self.scanners.values() for c in scanner.coverages]
+                self.journal.unreached = surroundings.unreached_loaders(coverages)
+                self.save()
+                self.overlay.tidy()
+            close()
+
+        return wrapper
+
+    def _hook_pass(self, begin: Callable[..., None]) -> Any:
+        def wrapper(feed: Feed, *args: Any, **kwargs: Any) -> None:
+            begin(feed, *args, **kwargs)
+            if (scanner := self.scanners.get(feed.watcher)) is not None:
+                scanner.opened(feed)
+
+        return wrapper
+
+    def _hook_next(self, hand_out: Callable[..., Any]) -> Any:
+        def wrapper(feed: Feed, take: Callable[[], Any]) -> Any:
+            if not isinstance(sweep := vars(feed).get("sweep"), Sweep):
+                return hand_out(feed, take)
+            return hand_out(feed, lambda: sweep.scanner.take(feed, take))
+
+        return wrapper
+
+    def _hook_donors(self, donors: Callable[..., list[list[Any]]]) -> Any:
+        def wrapper(feed: Feed, batch: Any) -> list[list[Any]]:
+            scanner = self.scanners.get(feed.watcher)
+            return (scanner and scanner.donors(feed, batch)) or donors(feed, batch)
+
+        return wrapper

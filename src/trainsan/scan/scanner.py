@@ -1,0 +1,225 @@
+"""The scan inside one framework of the watched process: its hooks, and when it ends the script."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+from trainsan.blame import sites
+from trainsan.blame.batch import Batch
+from trainsan.findings import failures as words
+from trainsan.findings.model import Finding
+from trainsan.report.document import Report
+from trainsan.scan import surroundings
+from trainsan.scan.coverage import Coverage
+from trainsan.scan.journal import Crash, dataset_key
+from trainsan.scan.progress import Progress
+from trainsan.scan.sweep import Sweep
+from trainsan.scan.trials import Trials
+from trainsan.watching.case import Case
+from trainsan.watching.feed import Feed
+from trainsan.watching.response import Response, Trip
+from trainsan.watching.watcher import Watcher
+from trainsan.wording import say
+
+if TYPE_CHECKING:
+    from trainsan.scan.process import Process
+
+# Once nothing new has been read for this many steps and seconds, no other loader is expected.
+_IDLE_STEPS, _IDLE_SECONDS = 3, 2.0
+
+
+class ScanResponse(Response):
+    """Every fault is diagnosed in full, and is marked as one that would have stopped a run."""
+
+    def _known(self, entries: Any) -> None:
+        return None
+
+    def _act(self, case: Case, trip: Trip, finding: Finding | None, **how: Any) -> bool:
+        self.session.scratch["acting"] = True
+        try:
+            return super()._act(case, trip, finding, **how)
+        finally:
+            self.session.scratch["acting"] = False
+
+
+class Scanner:
+    def __init__(self, process: Process, watcher: Watcher) -> None:
+        self.process, self.watcher, self.session = process, watcher, watcher.session
+        self.journal, self.orders = process.journal, process.orders
+        self.progress = Progress()
+        self.trials = Trials(watcher)
+        self.coverages: list[Coverage] = []
+        self.unreached: list[str] | None = None  # looked for once the script is idle
+        self._first_steps: dict[Coverage, int] = {}
+        self._checked = 0
+        self._idle_steps, self._idle_since = 0, time.monotonic()
+        self._whole = self.orders.every_batch
+
+    def install(self) -> None:
+        watcher, patches, trials = self.watcher, self.process.patches, self.trials
+        watcher.steps.response = ScanResponse(watcher)
+        patches.wrap(watcher.tape, "use", _before(trials.in_use))
+        patches.wrap(watcher.guards, "call", _before(self._guarded))
+        patches.wrap(watcher.steps, "before_backward", _before(self._seal))
+        patches.wrap(watcher.steps, "before_update", self._withholding)
+
+    def in_lockstep(self) -> bool:
+        """Other ranks take part in every step, so all must take the same steps."""
+        return self.watcher.backend.peers.connected()
+
+    def wants_every_batch(self) -> bool:
+        return self._whole or self.in_lockstep()
+
+    # Loaders
+
+    def opened(self, feed: Feed) -> None:
+        """A pass begins, and its workers have not been started yet."""
+        coverage = next((known for known in self.coverages if known.is_of(feed)), None)
+        if coverage is None:
+            self.coverages.append(coverage := Coverage(feed))
+            self.unreached, self._whole = None, self.orders.every_batch
+            coverage.named.update(feed.plan.excluded, self.orders.excluded.get(coverage.key, ()))
+            suspects = self.orders.suspects.get(coverage.key, ())
+            coverage.suspects = [index for index in suspects if coverage.keys_of([index])]
+            self.process.save()
+        left_out = {*self.orders.excluded.get(coverage.key, ()), *coverage.suspects}
+        feed.plan = feed.fetcher.plan = replace(feed.plan, excluded=feed.plan.excluded | left_out)
+        vars(feed)["sweep"] = Sweep(self, coverage)
+
+    def take(self, feed: Feed, take: Callable[[], Any]) -> Any:
+        sweep: Sweep = vars(feed)["sweep"]
+        coverage, trials = sweep.coverage, self.trials
+        if get_ident() == self.watcher.thread:
+            trials.settle()
+            if not sweep.handed:
+                self._begin_pass(coverage)
+        trial = sweep.next(feed, take)
+        self.progress.clear()
+        if trial is None:
+            trials.count_untracked(coverage)
+            self.process.save()
+            raise StopIteration
+        sweep.handed += 1
+        trials.hand(trial)
+        feed.delivery = trial.delivery
+        data, trial.data = trial.data, None
+        return data
+
+    def fetch(self, feed: Feed, keys: Any) -> Any:
+        """Read a batch that the sampler has not asked for. Suspects are not left out of it."""
+        assert feed.delivery is not None
+        fetcher = feed.fetcher
+        fetcher.plan = replace(feed.plan, excluded=frozenset())
+        try:
+            return fetcher.fetch(keys, feed.delivery)
+        finally:
+            fetcher.plan = feed.plan
+
+    def donors(self, feed: Feed, batch: Batch) -> list[list[Any]]:
+        """The batches before this one came to the script because they were doubtful."""
+        coverage: Coverage = vars(feed)["sweep"].coverage
+        keys = [key for key in coverage.sound if key not in (batch.keys or ())]
+        if coverage.stream or not keys:
+            return []
+        items = feed.reread(Batch([], feed, keys[-len(batch.indices) :]))
+        return [items] if items else []
+
+    # Findings
+
+    def found(self, finding: Finding, coverage: Coverage) -> None:
+        """In a loader, which has passed over the sample."""
+        coverage.named.update(sample.index for sample in finding.samples)
+        self.process.record(finding, serious=finding.kind == "loader-error")
+
+    def noticed(self, finding: Finding) -> None:
+        """In a step."""
+        if finding.samples or finding.kind != "loss-misuse":
+            self.trials.faults.append(finding)
+        for sample in finding.samples:
+            for coverage in self.coverages:
+                same = coverage.key == dataset_key(sample.dataset, sample.dataset_size)
+                if same and sample.index in coverage.read:
+                    coverage.named.add(sample.index)
+
+    def crashed(self, error: BaseException) -> Crash | None:
+        """The batch in hand may be the cause, which another start of the script can test."""
+        trials = [t for t in self.trials.active.values() if not t.coverage.stream]
+        if not trials or self.in_lockstep():
+            return None
+        trial = trials[-1]
+        quoted = words.quoted(type(error).__name__, self.watcher.failures.quote(error))
+        finding = Finding("loader-error", "error", say("scan.raised", error=quoted))
+        finding.help.append(say("scan.raised.help"))
+        sites.locate(finding, sites.of_error(error))
+        indices = dict.fromkeys(trial.indices) if trial.alone is None else [trial.alone]
+        finding.samples = [trial.feed.fetcher.sample(index) for index in indices]
+        stored = Report([finding]).to_json()["findings"][0]
+        return Crash(stored, self.trials.handed, trial.alone is not None)
+
+    # Steps
+
+    def _guarded(self, op: Any, args: Any, *_: Any, **__: Any) -> None:
+        if get_ident() == self.watcher.thread and not self.watcher.guards.checking:
+            self.trials.guarded(op, args)
+
+    def _seal(self, *_: Any, **__: Any) -> None:
+        self.process.overlay.sealed = True
+
+    def _withholding(self, check: Callable[..., bool]) -> Callable[..., bool]:
+        def before_update(*args: Any) -> bool:
+            self._seal()
+            check(*args)
+            self._count_step()
+            self.watcher.steps.dropping = True
+            return False
+
+        return before_update
+
+    def _count_step(self) -> None:
+        checked = sum(len(c.read) + len(c.forwarded) + len(c.named) for c in self.coverages)
+        if checked != self._checked or any(t.doubtful for t in self.trials.active.values()):
+            self._checked, self._idle_steps, self._idle_since = checked, 0, time.monotonic()
+        else:
+            self._idle_steps += 1
+        if not self.in_lockstep() and self._is_idle():
+            self.process.end()
+
+    def _is_idle(self) -> bool:
+        """The script is left running for a while, since it may yet reach another loader."""
+        seconds = time.monotonic() - self._idle_since
+        if self._idle_steps < _IDLE_STEPS or seconds < _IDLE_SECONDS:
+            return False
+        if self.unreached is None:
+            self.unreached = surroundings.unreached_loaders(self.coverages)
+        # A loop that validates every so many steps gets there sooner with whole epochs.
+        self._whole |= bool(self.unreached)
+        begun = (c for c in self.coverages if c.forwarded and not c.exhausted)
+        waits = self.unreached or not self.coverages or not all(c.is_complete() for c in begun)
+        return not waits or seconds > self.session.options.time_budget
+
+    def _begin_pass(self, coverage: Coverage) -> None:
+        """Ranks have no clock in common, so they end where the second epoch would begin."""
+        if not self.in_lockstep():
+            surroundings.hasten_validation()
+        elif self.watcher.backend.grad_enabled() and (
+            self.session.step > self._first_steps.setdefault(coverage, self.session.step)
+        ):
+            self.watcher.backend.peers.exchange({}, self.session.options.time_budget)
+            self.process.end()
+
+
+def _before(first: Callable[..., None]) -> Callable[[Any], Any]:
+    def wrap(call: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(call)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            first(*args, **kwargs)
+            return call(*args, **kwargs)
+
+        return wrapper
+
+    return wrap

@@ -1,0 +1,110 @@
+"""The report of a scan: the samples by cause, and what was and was not covered."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from trainsan.findings.errors import InputError
+from trainsan.findings.model import Json
+from trainsan.report import terminal
+from trainsan.report.document import STOP_STATUS, Report
+from trainsan.report.page import write_page
+from trainsan.scan.journal import Journal
+from trainsan.watching import workspace
+from trainsan.watching.options import Options
+from trainsan.wording import say
+
+NOTHING_SCANNED = 2
+_COUNTS = ("learned", "forward", "left_out", "read_only")
+_SHOWN = 5
+
+
+def summarise(report: Report, journals: list[Journal], failure: int, starts: int) -> Report:
+    """`failure` is the script's exit status, unless the scan ended it."""
+    loaders = _joined(journals)
+    notes = [note for note in report.watched["notes"] if note != say("run.no_steps")]
+    notes += [line for loader in loaders for line in _described(loader)]
+    unreached = dict.fromkeys(name for journal in journals for name in journal.unreached)
+    notes += [say("scan.unreached", name=name) for name in unreached]
+    if not loaders:
+        notes.append(say("scan.no_loader"))
+    if failure:
+        notes.append(say("scan.script_failed"))
+    if diverted := list(dict.fromkeys(path for journal in journals for path in journal.diverted)):
+        shown = ", ".join(map(terminal.short_path, diverted[:_SHOWN]))
+        notes.append(say("scan.diverted", paths=shown + ", ..." * (len(diverted) > _SHOWN)))
+    report.watched = {
+        "frameworks": report.watched["frameworks"],
+        "samples": sum(loader[name] for loader in loaders for name in _COUNTS),
+        "loaders": loaders,
+        "starts": starts,
+        "notes": notes,
+    }
+    report.history = {}
+    for finding in report.findings:
+        finding.samples.sort(key=lambda s: (s.dataset or "", type(s.index) is str, s.index))
+        finding.count, finding.step, finding.checkpoint = 1, None, None
+        finding.help = [line for line in finding.help if "trainsan scan" not in line]
+    found = any(finding.samples or finding.severity == "error" for finding in report.findings)
+    report.exit_status = STOP_STATUS if found else failure or (0 if loaders else NOTHING_SCANNED)
+    return report
+
+
+def publish(options: Options, report: Report) -> Report:
+    """Write the files, and show each cause once, and then what was covered."""
+    out, page = Path(options.out), None
+    shutil.rmtree(options.workspace, ignore_errors=True)
+    with suppress(OSError):
+        (out / "parts").rmdir()
+    try:
+        page = workspace.write_files(out, report)
+        if not report.findings:  # what was covered is worth a page too
+            write_page(report, out / "report.html")
+    except (OSError, InputError) as error:
+        terminal.tell(say("run.unsaved", reason=error))
+    for finding in report.findings:
+        terminal.show(finding)
+    terminal.emit("\n", sys.stderr)
+    for note in report.watched["notes"]:
+        terminal.tell(note)
+    samples = {(s.dataset, s.dataset_size, s.index) for f in report.findings for s in f.samples}
+    where = terminal.short_path(page or str(out / "report.json"))
+    terminal.tell(say("scan.total", bad=len(samples), read=report.watched["samples"], where=where))
+    confirmed = any(sample.confirmed for f in report.findings for sample in f.samples)
+    if confirmed and (lists := list(out.glob("exclude*.txt"))):
+        listed = terminal.short_path(str(max(lists, key=os.path.getmtime)))
+        terminal.tell(say("scan.exclude", words=terminal.shell_line(["--exclude", listed])))
+    return report
+
+
+def _joined(journals: list[Journal]) -> list[Json]:
+    """Ranks each read their own share of the same loaders."""
+    joined: dict[tuple[object, ...], Json] = {}
+    for journal in journals:
+        for place, loader in enumerate(journal.loaders):
+            key = (place, loader["dataset"], loader["size"])
+            if (known := joined.setdefault(key, loader)) is not loader:
+                known |= {name: known[name] + loader[name] for name in _COUNTS}
+                checked = sum(known[name] for name in _COUNTS) - known["read_only"]
+                known["complete"] |= known["size"] is not None and checked >= known["size"]
+    return list(joined.values())
+
+
+def _described(loader: Json) -> list[str]:
+    lines = [say("scan.loader", total=sum(loader[name] for name in _COUNTS), **loader)]
+    if loader["checks"]:
+        lines.append(
+            say("scan.checks", dataset=loader["dataset"], checks="; ".join(loader["checks"]))
+        )
+    if loader["read_only"]:
+        lines.append(say("scan.read_only", **loader))
+    unread = (loader["size"] or 0) - sum(loader[name] for name in _COUNTS)
+    if unread > 0:
+        lines.append(say("scan.unread", unread=unread, **loader))
+    elif not loader["complete"] and not loader["read_only"]:
+        lines.append(say("scan.incomplete", **loader))
+    return lines

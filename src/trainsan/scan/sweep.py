@@ -1,0 +1,159 @@
+"""One pass over a loader: read every batch, and give the script only those that need it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from trainsan.scan.contract import Clause, Fields
+from trainsan.scan.coverage import Coverage
+from trainsan.watching.feed import Feed
+from trainsan.watching.fetching import Delivery
+
+if TYPE_CHECKING:
+    from trainsan.scan.scanner import Scanner
+
+_MOST_FILLERS = 256  # batches handed over only to bring an accumulating loop to its update
+
+
+@dataclass(eq=False)
+class Trial:
+    """A batch that the script has been given."""
+
+    coverage: Coverage
+    feed: Feed
+    data: Any
+    delivery: Delivery
+    indices: list[Any]
+    fields: Fields
+    doubtful: bool = False  # it breaks a learned check
+    alone: Any = None  # the one sample that is being tried among sound ones
+    activity: int = 0  # the script's, when it was given the batch
+    clauses: list[Clause] | None = field(default_factory=list)
+
+
+class Sweep:
+    def __init__(self, scanner: Scanner, coverage: Coverage) -> None:
+        self.scanner, self.coverage = scanner, coverage
+        self.repeat = coverage.is_complete()  # then one batch is enough to move the script on
+        self.handed = 0
+        self._position = 0
+        self._drawn: set[Any] = set()
+        self._replacing = False  # the sampler draws some samples twice, and so others never
+        self._rest: Iterator[int] | None = None  # keys that the sampler left out, once it has ended
+        self._fillers = 0
+
+    def next(self, feed: Feed, take: Callable[[], Any]) -> Trial | None:
+        """None at the end of the pass."""
+        scanner, coverage = self.scanner, self.coverage
+        self.repeat &= bool(coverage.forwarded)
+        whole = scanner.wants_every_batch()
+        if self.repeat and self.handed and not whole:
+            scanner.journal.shortened = True
+            return None
+        while (trial := self._read(feed, take)) is not None:
+            # A sampler without end has to be given its batches, or the script would never move on.
+            endless = coverage.size is not None and self._position > 2 * coverage.size
+            if whole or endless or not self.handed or self._needs_script(trial):
+                return trial
+            scanner.journal.shortened = True
+            if feed.plan.stream:
+                feed._position = self._position
+        coverage.exhausted = True
+        return None if scanner.in_lockstep() or coverage.stream else self._retry(feed)
+
+    def _needs_script(self, trial: Trial) -> bool:
+        coverage = self.coverage
+        if all(map(coverage.is_checked, trial.indices)):
+            return False
+        verdict = coverage.contract.vouches_for(trial.fields, trial.indices)
+        trial.doubtful = verdict is False
+        if verdict:
+            coverage.learned.update(trial.indices)
+            coverage.sound.extend(trial.delivery.keys)
+        return not verdict
+
+    def _read(self, feed: Feed, take: Callable[[], Any]) -> Trial | None:
+        while True:
+            feed.delivery = None
+            if self._rest is not None:
+                if not (keys := list(islice(self._rest, self.coverage.batch_size))):
+                    return None
+                trial = self._fetch(feed, keys)
+            else:
+                try:
+                    trial = self._attempt(feed, take)
+                except StopIteration:
+                    self._rest = iter(self._left_by_sampler(feed))
+                    continue
+            if trial is not None:
+                return trial
+
+    def _left_by_sampler(self, feed: Feed) -> list[int]:
+        """Those that another epoch may draw. A sampler that filters means to leave samples out."""
+        if self.scanner.in_lockstep() or not self.coverage.read:
+            return []
+        keys = self.coverage.unread_keys()
+        dropped = feed.plan.full and len(keys) < self.coverage.batch_size
+        return keys if dropped or self._replacing else []
+
+    def _retry(self, feed: Feed) -> Trial | None:
+        coverage = self.coverage
+        while coverage.retries:
+            keys = coverage.keys_of(
+                i for i in coverage.retries.popleft() if i not in coverage.named
+            )
+            if keys and (trial := self._fetch(feed, keys)):
+                trial.doubtful = True
+                return trial
+        while coverage.suspects and coverage.sound:
+            index = coverage.suspects.pop(0)
+            keys = [] if index in coverage.named else coverage.keys_of([index])
+            if keys and (trial := self._fetch(feed, keys)):
+                trial.doubtful, trial.alone = True, index
+                return trial
+        if self.scanner.trials.awaits_verdict(coverage) and self._fillers < _MOST_FILLERS:
+            self._fillers += 1
+            return self._fetch(feed, []) if coverage.sound else None
+        return None
+
+    def _fetch(self, feed: Feed, keys: list[Any]) -> Trial | None:
+        def fetch() -> Any:
+            feed.delivery = Delivery()
+            asked = self.coverage.filled(keys)
+            return self.scanner.fetch(feed, asked if feed.plan.batched else asked[0])
+
+        return self._attempt(feed, fetch)
+
+    def _attempt(self, feed: Feed, take: Callable[[], Any]) -> Trial | None:
+        """None for a batch of which nothing is left."""
+        scanner, coverage = self.scanner, self.coverage
+        try:
+            data = take()
+        except StopIteration:
+            raise
+        except Exception:
+            failure = feed.delivery.failure if feed.delivery else None
+            if failure is None or coverage.stream or scanner.in_lockstep():
+                raise
+            scanner.found(failure, coverage)
+            return None
+        if (delivery := feed.delivery) is None:  # the loader is not followed, so nothing is known
+            return Trial(coverage, feed, data, Delivery(), [], Fields(feed.backend, None))
+        while delivery.warnings:
+            scanner.found(delivery.warnings.pop(0), coverage)
+        if delivery.empty:
+            return None
+        indices = [i if type(i) in (int, str) else str(i) for i in delivery.indices]
+        if coverage.stream and feed._workers > 1:
+            indices = list(range(self._position, self._position + len(indices)))
+        self._position += len(indices)
+        coverage.batch_size = max(coverage.batch_size, len(delivery.keys))
+        coverage.read.update(indices)
+        if not (self._replacing or coverage.stream):
+            self._replacing = not self._drawn.isdisjoint(indices)
+            self._drawn.update(indices)
+        scanner.progress.show(coverage)
+        return Trial(coverage, feed, data, delivery, indices, Fields(feed.backend, data))

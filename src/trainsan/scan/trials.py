@@ -1,0 +1,142 @@
+"""Following the batches that the script has been given, until each has its verdict."""
+
+from __future__ import annotations
+
+from trainsan.blame.batch import Batch
+from trainsan.findings.model import Finding
+from trainsan.scan.contract import Clause
+from trainsan.scan.coverage import Coverage
+from trainsan.scan.sweep import Trial
+from trainsan.watching import flight
+from trainsan.watching.failsafe import failsafe
+from trainsan.watching.guards import Arguments, Guarded
+from trainsan.watching.response import Trip
+from trainsan.watching.watcher import Watcher
+from trainsan.wording import say
+
+_MOST_CLAUSES = 256
+_MOST_OPEN = 1024
+_MOST_SUSPECTS = 1024
+# Kinds that a sample causes every time. A NaN that the model makes may come from dropout.
+_CERTAIN = ("index-out-of-range", "label-out-of-range", "ctc-infeasible", "nonfinite-input")
+
+
+class Trials:
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher, self.session, self.backend = watcher, watcher.session, watcher.backend
+        self.handed = 0
+        self.active: dict[Coverage, Trial] = {}  # in the script's hands now
+        self.faults: list[Finding] = []  # since the last verdict
+        self._open: list[Trial] = []  # given, and perhaps held back by a prefetching loop
+        self._waiting: list[Trial] = []  # used, and the update that decides has not come yet
+        self._calls = 0
+        self._suspected = 0
+
+    def activity(self) -> int:
+        """It grows whenever the script does something with a model."""
+        return self.watcher.model_calls + self.session.step + self._calls
+
+    def hand(self, trial: Trial) -> None:
+        self.handed += 1
+        trial.activity = self.activity()
+        self._open.append(trial)
+        del self._open[:-_MOST_OPEN]
+
+    def in_use(self, batch: Batch) -> None:
+        for trial in reversed(self._open):
+            if trial.feed is batch.source and trial.indices == batch.indices:
+                if (earlier := self.active.get(trial.coverage)) not in (None, trial):
+                    self._put_down(earlier)
+                if earlier is not trial:
+                    trial.activity = self.activity()
+                self.active[trial.coverage] = trial
+                return
+
+    @failsafe("scan")
+    def guarded(self, op: Guarded, args: Arguments) -> None:
+        """A guarded op is about to run."""
+        if self.session.flight.cells[flight.PHASE] not in (flight.SCRIPT, flight.FORWARD):
+            return
+        self._calls += self.watcher.steps.trained
+        suspended = self.backend.suspend()
+        try:
+            for trial in self.active.values():
+                if trial.clauses is None or len(trial.clauses) >= _MOST_CLAUSES:
+                    trial.clauses = None
+                    continue
+                seen = (Clause.seen(self.backend, op.name, d, trial.fields) for d in op.rule(args))
+                trial.clauses += filter(None, seen)
+        finally:
+            self.backend.resume(suspended)
+
+    def settle(self, *, last: bool = False) -> None:
+        """The script has come back for another batch, or has ended."""
+        steps = self.watcher.steps
+        for trial in list(self.active.values()):
+            self._put_down(trial)
+        evaluating = not self.backend.grad_enabled()
+        if evaluating and (self.watcher.guards.pending or steps.evaluation.waiting):
+            steps._check(Trip("idle"))  # training may have stopped halfway through accumulating
+        if last or evaluating or not steps.has_unspent():
+            self._judge()
+
+    def count_untracked(self, coverage: Coverage) -> None:
+        """Batches that went through a thread or a copy: a model has run since each was given."""
+        for trial in [t for t in self._open if t.coverage is coverage]:
+            if self.activity() > trial.activity:
+                coverage.note_used(trial.indices)
+
+    def awaits_verdict(self, coverage: Coverage) -> bool:
+        flagged = bool(self.watcher.guards.pending)
+        waiting = any(t.coverage is coverage and (t.doubtful or flagged) for t in self._waiting)
+        held = (t for t in self._open if t.coverage is coverage and t.doubtful)
+        return waiting or bool(coverage.forwarded and any(held))
+
+    def _put_down(self, trial: Trial) -> None:
+        coverage = trial.coverage
+        del self.active[coverage]
+        if self.activity() == trial.activity:
+            return
+        self._open = [other for other in self._open if other is not trial]
+        ops = {clause.op for clause in trial.clauses or ()}
+        if not ops <= coverage.contract.ops and coverage.is_complete():
+            coverage.begin()
+            coverage.read.update(trial.indices)
+        coverage.contract.learn(trial.fields, trial.clauses)
+        coverage.note_used(trial.indices)
+        self._waiting.append(trial)
+
+    def _judge(self) -> None:
+        trials, faults = self._waiting, self.faults
+        self._waiting, self.faults = [], []
+        unnamed = [f for f in faults if not f.samples and f.kind in _CERTAIN]
+        alone = [trial for trial in trials if trial.alone is not None]
+        if unnamed and len(alone) == 1 and sum(trial.doubtful for trial in trials) == 1:
+            return self._convict(alone[0], unnamed[0])
+        for trial in trials:
+            coverage = trial.coverage
+            rest = list(dict.fromkeys(i for i in trial.indices if i not in coverage.named))
+            if not faults:
+                coverage.sound.extend(trial.delivery.keys if rest == trial.indices else ())
+            elif coverage.stream or self.backend.peers.connected():
+                continue
+            elif any(fault.samples for fault in faults):
+                # One fault hides another, so the samples that were not named are tried again.
+                if rest and any(self._was_named(other, faults) for other in trials):
+                    coverage.retries.append(rest)
+            elif unnamed and not alone and self._suspected < _MOST_SUSPECTS:
+                self._suspected += len(rest)
+                coverage.suspects += rest
+        return None
+
+    @staticmethod
+    def _was_named(trial: Trial, faults: list[Finding]) -> bool:
+        return any(sample.index in trial.indices for f in faults for sample in f.samples)
+
+    def _convict(self, trial: Trial, finding: Finding) -> None:
+        sample = trial.feed.fetcher.sample(trial.alone)
+        sample.confirmed, sample.evidence = True, say("scan.evidence.alone")
+        trial.coverage.named.add(trial.alone)
+        if (kept := self.session.twin(finding)) is not None:
+            kept.samples.append(sample)
+            kept.rows = []

@@ -1,0 +1,30 @@
+"""What `trainsan scan` says."""
+
+TEXT = {
+    "progress": "trainsan: {name} [{bar}] {read}/{size}, {bad} bad",
+    "progress.stream": "trainsan: {name}, {read} read, {bad} bad",
+    "check.finite": "every sample is readable, collates, and holds no NaN or infinity",
+    "check.range": "{field} lies in {low} to {high} for `{op}`",
+    "check.ctc": "{field} fits its frames for CTC",
+    "evidence.alone": "a batch of sound samples fails once it is added",
+    "raised": "the script raised {error}",
+    "raised.help": "repair or drop the record, or have the loop handle it",
+    "refused": "trainsan scan lets the script write no file: {path}",
+    "again.named": "a sample ended the script, which is started again without it",
+    "again.suspects": "a batch ended the script, which is started again to try its samples singly",
+    "again.whole": "the script failed after a shortened epoch, and is run again with whole ones",
+    "loader": (
+        "{dataset}: {total} samples; {learned} passed the learned checks, {forward} passed the "
+        "script's own step, {left_out} bad or excluded"
+    ),
+    "checks": "{dataset}: the learned checks are that {checks}",
+    "read_only": "{dataset}: {read_only} samples were read, but no model was seen to use them",
+    "unread": "{dataset}: {unread} of {size} samples are not checked: the script never drew them",
+    "incomplete": "{dataset}: the script stopped reading before the scan was complete",
+    "unreached": "a loader of {name} is not checked: the script did not get to it",
+    "no_loader": "nothing was scanned: the script read no DataLoader",
+    "script_failed": "the script failed, so whatever it would have read later is not checked",
+    "diverted": "not saved: {paths}",
+    "total": "bad samples: {bad} of {read}; see {where}",
+    "exclude": "to train without them, give `trainsan run` the option {words}",
+}
