@@ -78,7 +78,7 @@ class Inventory:
         self._buffers: list[Slot] = []
         self._changing: dict[tuple[int, str], Slot] = {}
         self._attributes: list[Slot] = []
-        self._uses_python_random = False
+        self._uses_python_random = self._has_trained = False
         self._before: tuple[Any, list[tuple[Slot, Any, int]]] | None = None
 
     @property
@@ -92,14 +92,17 @@ class Inventory:
         tables = (module._parameters.values() for module in self.modules())
         return [weight for table in tables for weight in table if weight is not None]
 
-    def before_call(self) -> Snapshot:
+    def before_call(self, grad_enabled: bool) -> Snapshot:
         self.calls = calls = self.calls + 1
         self._before = None
         if calls & (calls - 1) == 0 or calls % _RELEARN_EVERY == 0:
             self._survey()
         training = [getattr(member(), "training", False) for member in self._members]
         buffers: list[tuple[Slot, Tensor]] = []
-        if self._buffers and (self._changing or True in training):
+        self._has_trained |= True in training
+        # A call in eval mode reads statistics that a later call of the same step may change.
+        may_change = self._changing or self._before or (grad_enabled and self._has_trained)
+        if self._buffers and (may_change or True in training):
             pairs = ((slot, slot.home().get(slot.key)) for slot in self._buffers)
             buffers = [pair for pair in pairs if pair[1] is not None]
         return Snapshot(
@@ -111,16 +114,18 @@ class Inventory:
             keeping.python_random_state() if self._uses_python_random or self._before else None,
         )
 
-    def after_call(self) -> None:
+    def after_call(self, snapshot: Snapshot) -> None:
         """Only needed while `learning`."""
         if self._before is None:
             return
         (random, seen), self._before = self._before, None
-        self._uses_python_random |= repr(random) != repr(keeping.python_random_state())
+        self._uses_python_random |= not keeping.is_current(random)
         for slot, value, version in seen:
             now = slot.home().get(slot.key)
             if now is not value or self._version(now) != version:
                 self._changing[id(slot.owner()), slot.key] = slot
+                if slot.table is None and self._is_small(value):
+                    snapshot.attributes.append((slot, value))
         self._attributes = [slot for slot in self._changing.values() if slot.table is None]
         known = {(id(slot.owner()), slot.key) for slot in self._buffers}
         self._buffers += [s for at, s in self._changing.items() if s.table and at not in known]
@@ -148,15 +153,12 @@ class Inventory:
 
     def _carried(self) -> list[tuple[Slot, Any]]:
         """State on `self`, such as a counter or a recurrent state, but no stashed activation."""
-        framework, carried = self.framework, []
-        for slot in self._attributes:
-            value = slot.home().get(slot.key)
-            parts = value if type(value) is tuple else (value,)
-            if all(
-                framework.nbytes(part) <= _SMALL_STATE
-                if isinstance(part, framework.tensor_type)
-                else type(part) in ATOMS
-                for part in parts
-            ):
-                carried.append((slot, value))
-        return carried
+        pairs = ((slot, slot.home().get(slot.key)) for slot in self._attributes)
+        return [pair for pair in pairs if self._is_small(pair[1])]
+
+    def _is_small(self, value: Any) -> bool:
+        if type(value) is tuple:
+            return all(map(self._is_small, value))
+        if isinstance(value, self.framework.tensor_type):
+            return self.framework.nbytes(value) <= _SMALL_STATE
+        return type(value) in ATOMS

@@ -31,6 +31,11 @@ def python_random_state() -> tuple[Any, Any]:
     return random.getstate(), numpy
 
 
+def is_current(state: tuple[Any, Any]) -> bool:
+    python, numpy = python_random_state()
+    return bool(python == state[0] and str(numpy) == str(state[1]))
+
+
 def set_python_random_state(state: tuple[Any, Any]) -> None:
     python, numpy = state
     random.setstate(python)

@@ -39,6 +39,9 @@ class Names:
                 self.models[f"{name}{len(self.models)}" if name in self.models else name] = module
         self._names: dict[int, str] = {}
         for label, model in self.models.items():
+            for name, part in framework.submodules(model):
+                if name.isdigit():  # a bare number is no name
+                    self._names.setdefault(id(part), f"{label}.{name}")
             prefix = f"{label}." if len(self.models) > 1 else ""
             for name, part in [*framework.submodules(model), *self._tensors(model)]:
                 self._names.setdefault(id(part), prefix + name if name else label)

@@ -92,6 +92,8 @@ def _settle(path: list[Op], leaf: Operand | None) -> Origin:
         return Origin(path, leaf, masked=intended)
     normalises = any(word in path[turn].kernel for word in _NORMALISING)
     fully_masked = normalises and all(lead.values.like_mask for lead in path[turn].bad_inputs)
-    if intended or (fully_masked and start.like_mask):
+    # The log of zeros and ones is a way to write a mask; any other computed -inf is a fault.
+    binary = all(operand.values.high in (0, 1) for operand in path[0].inputs)
+    if intended or (fully_masked and start.like_mask and (leaf is not None or binary)):
         return Origin(path[turn:], masked=True)
     return Origin(path, leaf)

@@ -107,6 +107,7 @@ class Trace:
         """Record the op that made the bad tensor `out`."""
         array = np.atleast_1d(self.framework.to_host(out))
         rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(1)).tolist()
+        rows = rows if len(out.shape) else []
         values = Values.of(array, self.framework.describe(out))
         op = Op(place, kernel, inputs, values, list(scalars), rows)
         # Holding the tensor keeps its memory, and so its key, from going to another.

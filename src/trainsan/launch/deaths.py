@@ -30,7 +30,12 @@ def memory_kills() -> int:
 
 def find_death(workspace: Path, child: int, status: int, starved: bool) -> Finding | None:
     """`status` is the child's, negative for a signal. A shell reports one as 128 and its number."""
-    records = [r for r in flight.read_records(workspace) if not r.cells[flight.WORKER]]
+    everyone = flight.read_records(workspace)
+    # The training process may learn of a worker's death as a broken connection, or catch it.
+    for record in everyone:
+        if record.cells[flight.WORKER] and record.text(".stack"):
+            return postmortem.dead_worker(record, postmortem.fatal_error(record) or "")
+    records = [r for r in everyone if not r.cells[flight.WORKER]]
     silent = [r for r in records if not r.cells[flight.CLOSED] and not r.text(".term")]
     number = -status if status < 0 else status - 128
     cause = next((name for name in _DEADLY if getattr(signal, name, None) == number), None)

@@ -7,6 +7,7 @@ script stands ready to catch it: a script that recovers must not have its code r
 from __future__ import annotations
 
 import math
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -210,11 +211,11 @@ class Failures:
         if control is None or trace.refusal is None:
             return None
         place = trace.refusal.place
-        where = sites.place(sites.of_error(control))
+        complaint = _complaint(control)
 
         def experiment(change: Change) -> bool:
             error = attempt(change)
-            if error is not None and sites.place(sites.of_error(error)) != where:
+            if error is not None and _complaint(error) != complaint:
                 raise error
             return error is not None
 
@@ -240,6 +241,11 @@ class Failures:
                 "failures.operand.made", tensor=what, op=maker.name, file=place[0], line=place[1]
             )
         return say("failures.operand.input", tensor=what)
+
+
+def _complaint(error: BaseException) -> tuple[type, str]:
+    """An exception without its numbers, which change with the batch."""
+    return type(error), re.sub(r"-?\d+", "", words.gist(str(error)))
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -129,6 +129,8 @@ class LooseOps:
             return None
         writes = role.writes or bool(kwargs and (kwargs.get("inplace") or "out" in kwargs))
         is_tensor = isinstance(target, backend.tensor_type)
+        if role.name == "grad":
+            watcher.steps.before_grad_call()
         if role.special and is_tensor and not self._worth_taping(role, target):
             return None
         if writes:
@@ -159,8 +161,6 @@ class LooseOps:
             return name not in _READS
         if name in ("requires_grad", "requires_grad_"):
             self.tape.becomes_weight(target)
-        elif name == "grad":
-            steps.gradient_read = True
         return not (name in _ALIASES and self._is_free_weight(target))
 
     def _is_free_weight(self, tensor: Tensor) -> bool:

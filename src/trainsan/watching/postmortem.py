@@ -31,7 +31,8 @@ def fatal_error(record: Record) -> str | None:
 
 
 def dead_worker(record: Record | None, message: str) -> Finding:
-    finding = Finding("loader-error", "error", say("failures.loader.died", error=f": {message}"))
+    title = say("failures.loader.died", error=f": {message}" if message else "")
+    finding = Finding("loader-error", "error", title)
     killed = "Killed" in message or "Bus error" in message
     finding.help.append(
         say("failures.loader.killed.help" if killed else "failures.loader.died.help")

@@ -20,6 +20,7 @@ from trainsan.findings.model import Finding
 from trainsan.watching import flight
 from trainsan.watching.case import Case
 from trainsan.watching.failsafe import failsafe
+from trainsan.watching.growth import divergence
 from trainsan.watching.hits import Flagged, diagnose_hit
 from trainsan.watching.nonfinite import Inquiry
 from trainsan.watching.options import BUDGET_WINDOW
@@ -169,6 +170,9 @@ class Response:
         ):
             return self._known(trip.writers) or inquiry.of_statistics(trip.writers)
         if applying and bad_roots and not hits:
+            # A diverging loss overflows some steps before its gradients do.
+            if divergence(case, trip.optimizer, trip.weights):
+                return inquiry.of_gradients(trip, [], bad_roots)
             self._warn_of_root(case, bad_roots[0], "policy.sound_gradients", trip.weights)
         return None
 

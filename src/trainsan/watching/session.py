@@ -36,6 +36,7 @@ class Session:
         self.closed = False
         self.scratch: dict[str, object] = {}  # what parts of a run remember for its whole length
         self.on_take_off: Callable[[], None] = lambda: None
+        self.on_stop: Callable[[TrainingFault], None] = lambda fault: None
         self.begin()
 
     def begin(self) -> None:
@@ -108,6 +109,7 @@ class Session:
             finding.severity, finding.action = "error", "stopped"
             self.record(finding)
             self.stopped = TrainingFault(terminal.plain(f"{finding.kind}: {finding.title}"))
+        self.on_stop(self.stopped)
         raise TrainingFault(*self.stopped.args)
 
     def defied(self) -> NoReturn:

@@ -62,10 +62,8 @@ class Steps:
     def before_model(self) -> None:
         unread = len(self.writers) + len(self.evaluation.waiting)
         crowded = unread >= _MOST_UNREAD or len(self.watcher.guards.pending) >= _MOST_FLAGS
-        if self.roots and self.roots[-1].spent:
-            self._end_manual_update()
-            self.roots = []
-        elif crowded and not self.roots:
+        self._drop_spent()
+        if crowded and not self.roots:
             self._check(Trip("idle"))
 
     def model_begins(self, entry: Entry) -> None:
@@ -92,9 +90,7 @@ class Steps:
 
     @failsafe("checks")
     def between_batches(self) -> None:
-        if self.roots and self.roots[-1].spent:
-            self._end_manual_update()
-            self.roots = []
+        self._drop_spent()
         if not self.roots:
             self._no_backward_followed()
             if self.writers or self.evaluation.waiting or self.watcher.guards.pending:
@@ -106,18 +102,23 @@ class Steps:
     def before_backward(self, outputs: Sequence[Tensor], seeds: Sequence[Any]) -> Root:
         if not self.watcher.armed:
             self.watcher.arm()
-        if self.roots and self.roots[-1].spent:
-            self._end_manual_update()
-            self.roots = []
+        self._drop_spent()
         root = tape_root(self.watcher, outputs, seeds, sites.capture(sys._getframe(2)))
         self.roots.append(root)
         del self.roots[_MOST_ROOTS:-1]
         self._inspected, self.gradient_writer = None, ()
         self.gradient_read = self.dropping = False
+        self.watcher.model_calls += 1
         if not self.trained:
             self.trained = True
             self.watcher.note_rank()
         return root
+
+    def before_grad_call(self) -> None:
+        """Gradients are returned to the script, not accumulated."""
+        if not self.has_optimizer:
+            self._drop_spent()
+            self.gradient_read = True
 
     @failsafe("checks")
     def before_clearing(self, weights: Sequence[Tensor]) -> None:
@@ -270,7 +271,11 @@ class Steps:
             self._attempts.clear()
             self.response.never_trains(root, passed, _ATTEMPTS)
 
-    def _end_manual_update(self) -> None:
+    def _drop_spent(self) -> None:
+        """A new step begins, so a hand-written update is complete."""
+        if not self.roots or not self.roots[-1].spent:
+            return
+        self.roots = []
         if self._manual is not None:
             self._manual, self.gradient_read = None, False
             self.updates.check_written(None)

@@ -178,7 +178,10 @@ class Watcher:
     ) -> tuple[Entry, list[tuple[Tensor, int]]]:
         backend, tape = self.backend, self.tape
         self.failures.drop_references()
-        models = [(known := self.inventory(module), known.before_call()) for module in modules]
+        models = [
+            (known := self.inventory(module), known.before_call(backend.grad_enabled()))
+            for module in modules
+        ]
         site = sites.capture(sys._getframe(3))
         entry = tape.begin(call, name, args, kwargs, site, backend.call_state(random=True), models)
         if any(known.changes_inputs or known.calls == 1 for known, _ in models):
@@ -203,8 +206,8 @@ class Watcher:
                 self.tape.wrote(entry, tensor)
                 for known, _ in entry.models:
                     known.changes_inputs = True
-        for known, _ in entry.models:
-            known.after_call()
+        for known, snapshot in entry.models:
+            known.after_call(snapshot)
         self.tape.finish(entry, result)
         backend.after_model(entry)
         if entry.models:

@@ -104,7 +104,7 @@ def _reached(func: Any, shapes: Any, slot: int, wanted: Any) -> Leads:
     def ordinary(item: Any) -> Any:
         if not isinstance(item, _Layout):
             return item.clone() if isinstance(item, torch.Tensor) else item
-        values = torch.full(item.shape, 0.5, dtype=item.dtype, device=item.device)
+        values = torch.rand(item.shape, dtype=item.dtype, device=item.device) / 2 + 0.25
         if item.operand is not None and item.operand.values.bad:
             inputs.append((item, values.requires_grad_()))
         return values.clone()
@@ -119,7 +119,11 @@ def _reached(func: Any, shapes: Any, slot: int, wanted: Any) -> Leads:
         found = torch.autograd.grad(made, [leaf for _, leaf in inputs], seed, allow_unused=True)
     leads: Leads = []
     for (layout, _), gradient in zip(inputs, found, strict=True):
-        if gradient is not None and layout.operand is not None and (gradient != 0).any():
-            offsets = layout.offsets()[tensors.to_host(gradient) != 0]
-            leads.append((layout.operand, np.unique(offsets)))
+        if gradient is None or (operand := layout.operand) is None:
+            continue
+        used = tensors.to_host(gradient) != 0
+        if operand.maker is None:  # an op that made it would narrow this itself
+            used &= ~np.isfinite(tensors.to_host(operand.tensor))
+        if used.any():
+            leads.append((operand, np.unique(layout.offsets()[used])))
     return leads

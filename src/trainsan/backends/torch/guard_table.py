@@ -99,7 +99,7 @@ _FORWARD: list[tuple[str, Rule, list[str]]] = [
     ("index_add", _along, _variants("index_add")),
     ("index_copy", _along, _variants("index_copy")),
     ("index_reduce", _along, _variants("index_reduce")),
-    ("index_fill", _along_wrapping, ["index_fill_.int_Scalar", "index_fill_.int_Tensor"]),
+    ("index_fill", _along_wrapping, _variants("index_fill", "int_Scalar int_Tensor")),
     ("take", _flat, ["take.default"]),
     ("put", _flat, ["put_.default"]),
     ("index", _subscript, ["index.Tensor"]),

@@ -21,7 +21,7 @@ from trainsan.watching.patches import Patches
 from trainsan.watching.watcher import MODEL, Watcher
 
 NEEDS = "dispatch_key has_kernel"
-_ELEMENTWISE = ("aten.mse_loss.default", "aten.smooth_l1_loss.default", "aten.huber_loss.default")
+_ELEMENTWISE = [f"aten.{name}_loss.default" for name in ("mse", "l1", "smooth_l1", "huber")]
 _FUNCTIONAL = torch.nn.functional.__file__
 
 
@@ -42,8 +42,8 @@ def install(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
         _, packet, overload = kernel.split(".")
         if (op := getattr(getattr(torch.ops.aten, packet, None), overload, None)) is None:
             continue
-        if packet == "one_hot":
-            # It is made of other ops, and refuses a bad value on the host before it reaches them.
+        if packet in ("one_hot", "l1_loss"):
+            # These are made of other ops, so they never come down to `BackendSelect` themselves.
             for key in ("AutogradCPU", "AutogradCUDA"):
                 library.impl(op, _composite(op, answer), key)
         elif not private.has_kernel(op.name(), "BackendSelect"):

@@ -53,8 +53,6 @@ def install(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
             return call(self, *args, **kwargs)
         if get_ident() != watcher.thread or cannot_tape() or _is_shell(self, backend):
             return call(self, *args, **kwargs)
-        if type(self) is nn.L1Loss:  # the one elementwise loss without a kernel of its own
-            watcher.guards.misuse.check_here("l1_loss", args, kwargs)
         return watcher.call_model(
             ModuleCall(__call__, self), type(self).__name__, (self,), args, kwargs
         )

@@ -1,0 +1,1 @@
+"""Callbacks for people who would rather configure a trainer than wrap a script."""

@@ -1,0 +1,42 @@
+"""`trainsan demo`"""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from trainsan import demo
+from trainsan.cli import launching
+from trainsan.findings.errors import InputError
+from trainsan.launch.supervisor import supervise
+from trainsan.report.document import STOP_STATUS
+from trainsan.report.terminal import short_path
+from trainsan.watching import workspace
+from trainsan.watching.options import Options
+from trainsan.wording import say
+
+_NEEDED = {"torch": "torch", "sklearn": "scikit-learn"}
+
+
+@click.command("demo")
+@launching.out_option
+def command(out: str) -> int:
+    """Train on handwritten digits with one blank scan: unaided, then under trainsan."""
+    if missing := [package for module, package in _NEEDED.items() if find_spec(module) is None]:
+        raise InputError(say("demo.missing", packages=" ".join(missing)))
+    options = workspace.prepare(Options(out=out))
+    # A copy, because trainsan never blames a line inside its own package.
+    script = Path(options.out, "digits.py")
+    shutil.copyfile(Path(demo.__file__).with_name("digits.py"), script)
+    words = [sys.executable, str(script)]
+    click.echo(say("demo.unaided", script=short_path(str(script))))
+    if subprocess.run(words, check=False).returncode:
+        return 1
+    click.echo(say("demo.watched", script=short_path(str(script))))
+    report = workspace.publish(options, supervise(words, options))
+    return 0 if report.exit_status == STOP_STATUS else 1

@@ -1,0 +1,1 @@
+"""The script that `trainsan demo` runs."""
