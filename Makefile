@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST_TORCH := torch==2.6.0
+NEWEST_TORCH := torch
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench test-versions test-oldest test-newest
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -16,9 +18,22 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 test: lint
-	$(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 bench: $(VENV)/.installed
-	$(BIN)/python -m benchmarks
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks
+
+# Outside CI: each of these downloads several gigabytes. They have no Paddle, on purpose.
+test-versions: test-oldest test-newest
+
+.venv-%/.installed:
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet '$(if $(filter oldest,$*),$(OLDEST_TORCH),$(NEWEST_TORCH))' \
+		accelerate build hatchling hypothesis lightning pytest scikit-learn transformers -e .
+	touch $@
+
+test-oldest test-newest: test-%: .venv-%/.installed
+	OMP_NUM_THREADS=1 .venv-$*/bin/pytest -q tests/torch_backend tests/stacks tests/launch tests/bundle

@@ -49,7 +49,7 @@ SAVING = "try: main()\n            except Exception: print('saved'); sys.exit({}
 def test_stop_prints_the_finding_without_a_traceback(tmp_path):
     run = launched(tmp_path, script(in_dataset=BLANK), PYTHONIOENCODING="ascii")
     assert (run.status, run.blamed, run.only["step"]) == (3, [29], 3)
-    assert "--> train.py:20 in main, step 3" in run.stderr and "Traceback" not in run.stderr
+    assert "--> train.py:19 in main, step 3" in run.stderr and "Traceback" not in run.stderr
     (tmp_path / "train.py").unlink()
     assert cli(tmp_path, "replay", run.only["bundle"]).returncode == 3
     shown = cli(tmp_path, "report", "out")
@@ -96,7 +96,7 @@ def test_crash_keeps_step_phase_and_batch(tmp_path, deed, words, has_stack):
     run = launched(tmp_path, script(in_loop=f"step == 2 and {deed}"))
     assert (run.status, run.only["kind"], run.only["step"]) == (3, "crash", 2)
     assert run.only["batch"] == list(range(16, 24)) and words in run.text and "own code" in run.text
-    assert run.only["line"] == (21 if has_stack else None)
+    assert run.only["line"] == (20 if has_stack else None)
 
 
 def test_crash_in_the_dataset_names_the_sample(tmp_path):
@@ -106,7 +106,8 @@ def test_crash_in_the_dataset_names_the_sample(tmp_path):
 
 def test_stall_prints_the_stacks_and_the_run_goes_on(tmp_path):
     wait = "while index == 37 and not stalled(): time.sleep(0.1)"
-    source = "import glob\nstalled = lambda: any(open(p).read() for p in glob.glob('out/parts/*/*.threads'))\n"
+    source = "from glob import glob\n"
+    source += "stalled = lambda: any(open(p).read() for p in glob('out/parts/*/*.threads'))\n"
     run = launched(tmp_path, source + script(in_dataset=wait), "--stall-after", "0.5")
     assert (run.status, run.only["kind"], run.only["severity"], run.blamed) == (
         0,
@@ -139,4 +140,4 @@ def test_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     assert done.returncode == 0 and "loss nan" in done.stdout
     assert "Scans[1204]" in done.stderr and "images / ink" in done.stderr
     assert json.loads((tmp_path / "out/report.json").read_text())["findings"][0]["op"] == "div"
-    assert "<img" in (tmp_path / "out/report.html").read_text()
+    assert "data:image/png" in (tmp_path / "out/report.html").read_text()

@@ -13,7 +13,8 @@ PROBE = """
     import builtins, json, os, signal, sys
     print(json.dumps({
         "argv": sys.argv, "path": sys.path, "name": __name__, "file": __file__,
-        "main": sorted(vars(sys.modules["__main__"])), "cwd": os.getcwd(), "stdin": sys.stdin.read(),
+        "main": sorted(vars(sys.modules["__main__"])), "cwd": os.getcwd(),
+        "stdin": sys.stdin.read(),
         "custom": [getattr(builtins, "CUSTOM", None), sys.modules["sitecustomize"].__file__],
         "signals": [str(signal.getsignal(number)) for number in sorted(signal.valid_signals())],
         "blocked": sorted(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
@@ -118,7 +119,7 @@ def test_importing_trainsan_imports_no_framework_and_no_ui_library(tmp_path):
         import sys, trainsan, trainsan.checks
         with trainsan.watch(out="w"):
             trainsan.tag([1]), trainsan.load_bundle, trainsan.TrainingFault
-        print([name for name in ("torch", "paddle", "click", "rich", "jinja2") if name in sys.modules])
+        print([n for n in ("torch", "paddle", "click", "rich", "jinja2") if n in sys.modules])
     """
     script = write_script(tmp_path, source)
     done = subprocess.run(

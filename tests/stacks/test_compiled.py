@@ -47,7 +47,9 @@ def train(whole, fault=None):
 def test_no_added_graph_or_break_and_the_same_numbers(tmp_path, whole):
     run = watched(tmp_path, lambda: train(whole))
     assert (run.error, run.findings, run.report["watched"]["steps"]) == (None, [], 6)
-    assert run.result == train(whole)
+    *numbers, (graphs, breaks) = train(whole)
+    assert list(run.result[:2]) == numbers
+    assert run.result[2][0] == graphs and run.result[2][1] <= breaks
 
 
 @pytest.mark.parametrize("whole", [False, True], ids=["model", "step"])

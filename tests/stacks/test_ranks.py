@@ -67,7 +67,8 @@ def test_accelerate_launch(tmp_path):
         x[37] = 0
         model = torch.nn.Linear(6, 1)
         data = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x), 4, shuffle=True)
-        model, optimizer, data = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 0.1), data)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        model, optimizer, data = accelerator.prepare(model, optimizer, data)
         for (batch,) in data:
             accelerator.backward(model(batch.log()).mean())
             optimizer.step()

@@ -151,7 +151,7 @@ def test_value_is_read_for_the_user(tmp_path, value, words):
 
 
 def test_embedding_names_its_table_and_module(tmp_path):
-    x, y = table()
+    _, y = table()
     y[30] = 4
     model = nn.Sequential(nn.Sequential(nn.Embedding(4, 6)), mlp())
     run = watched(tmp_path, lambda: fit(model, loader(y, y.clamp(max=3))))
@@ -275,8 +275,9 @@ def test_healthy_step_costs_one_host_read(tmp_path, monkeypatch):
     """Reads are `item` and its kin, which the dispatcher sees, and `tolist` and `numpy`."""
     reads = HostReads()
     for name in ("tolist", "numpy", "item", "__float__", "__bool__"):
+        read = getattr(torch.Tensor, name)
 
-        def counted(tensor, *args, _read=getattr(torch.Tensor, name), **kwargs):
+        def counted(tensor, *args, _read=read, **kwargs):
             reads.count += tensor.dtype != torch.uint8  # the host's own random state
             return _read(tensor, *args, **kwargs)
 

@@ -162,7 +162,7 @@ def test_stored_nan_blames_its_first_use(tmp_path):
 
 
 def test_harmless_nan_in_the_same_tensor_is_not_the_origin(tmp_path):
-    x, y = blank()
+    x, _ = blank()
     known = torch.ones(48, 6)
     known[:, 0] = math.nan
     model = nn.Linear(6, 6)

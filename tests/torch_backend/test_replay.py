@@ -166,13 +166,11 @@ def test_generators_output_outlives_the_critics_update(tmp_path):
         optimizers = [torch.optim.SGD(model.parameters(), 0.1) for model in (critic, maker)]
         for real, _ in loader(*table()):
             fake = maker(torch.randn(8, 3))
-            losses = (
-                lambda: (critic(real) - critic(fake.detach())).pow(2).mean(),
-                lambda: critic(fake).exp().mean(),
-            )  # noqa: B023
-            for optimizer, loss in zip(optimizers, losses, strict=True):
+            for optimizer in optimizers:
                 optimizer.zero_grad()
-                (live := loss()).backward()
+                first = optimizer is optimizers[0]
+                scores = critic(real) - critic(fake.detach()) if first else critic(fake)
+                (live := scores.exp().mean()).backward()
                 weights = optimizer.param_groups[0]["params"]
                 again, gradients = replayed(weights)
                 assert torch.equal(again, live) and torch.equal(gradients[0], weights[0].grad)

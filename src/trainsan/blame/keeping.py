@@ -7,6 +7,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,11 @@ _DEPTH = 4
 
 def _twister() -> int | None:
     """The address of NumPy's global state. Copying it is 50 times as fast as `get_state`."""
-    generator = np.random.mtrand._rand._bit_generator
+    return _address(np.random.mtrand._rand._bit_generator)
+
+
+@lru_cache(maxsize=1)
+def _address(generator: Any) -> int | None:
     return int(generator.ctypes.state_address) if type(generator) is np.random.MT19937 else None
 
 

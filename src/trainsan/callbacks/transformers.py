@@ -18,8 +18,8 @@ __all__ = ["TrainsanCallback"]
 class TrainsanCallback(TrainerCallback):  # type: ignore[misc]
     """Watches `train`. It takes the options of `trainsan.watch`.
 
-    The trainer tells its callbacks of no exception. So the watch ends at a stop, and after any other
-    exception when training begins again or the process ends.
+    The trainer tells its callbacks of no exception. So the watch ends at a stop, and after any
+    other exception when training begins again or the process ends.
     """
 
     def __init__(self, **options: Any) -> None:

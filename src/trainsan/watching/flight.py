@@ -58,7 +58,7 @@ class Flight:
 
     def label(self, facts: dict[str, Any]) -> None:
         """Name the dataset that the indices belong to."""
-        if facts is not self._label:
+        if facts is not self._label and facts != self._label:
             self._label = facts
             text = json.dumps(facts).encode()
             text = text if len(text) <= _SIZE - _LABEL_AT else b"{}"

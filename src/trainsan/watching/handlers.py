@@ -13,21 +13,24 @@ from trainsan.blame import sites
 
 def is_handled_nearby(frame: FrameType | None) -> bool:
     """A `try` inside the loop, which may recover; one around the whole loop can only end it."""
-    return next(_surroundings(frame), None) == "try"
+    return next(_surroundings(frame, loops=True), None) == "try"
 
 
 def is_handled_anywhere(frame: FrameType | None) -> bool:
-    return "try" in _surroundings(frame)
+    return "try" in _surroundings(frame, loops=False)
 
 
-def _surroundings(frame: FrameType | None) -> Iterator[str]:
-    """The loops and handlers of the user's that enclose this point, innermost first."""
-    for level in sites.stack(frame):
-        code = level.f_code
-        if sites.owner(code.co_filename) == sites.USER and not sites.is_own(code):
+def _surroundings(frame: FrameType | None, *, loops: bool) -> Iterator[str]:
+    """The loops, and the user's handlers, that enclose this point, innermost first."""
+    levels = list(sites.stack(frame))
+    # A loop inside the model, over its layers, is not the training loop. A trainer's loop is.
+    in_model = max((n for n, f in enumerate(levels) if f.f_code.co_name == "call_model"), default=0)
+    for depth, level in enumerate(levels):
+        code, owner = level.f_code, sites.owner(level.f_code.co_filename)
+        is_users, outside = owner == sites.USER, loops and depth > in_model and owner != sites.OWN
+        if (is_users or outside) and not sites.is_own(code):
             found = _enclosing(code.co_filename, level.f_lineno or 0)
-            # A loop over a model's layers is not the training loop.
-            yield from (what for what in found if what == "try" or code.co_name != "forward")
+            yield from (what for what in found if (is_users if what == "try" else outside))
 
 
 @lru_cache(maxsize=256)
@@ -40,7 +43,7 @@ def _enclosing(file: str, line: int) -> tuple[str, ...]:
     while node is not None:
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
             found.clear()
-        elif isinstance(node, (ast.For, ast.While)):
+        elif isinstance(node, (ast.For, ast.While, ast.ListComp)):
             found.append("loop")
         elif _catches(node, line):
             found.append("try")

@@ -82,9 +82,10 @@ class LooseOps:
     @failsafe("tape")
     def gradient_read(self, gradient: Tensor | None) -> None:
         """Ops on gradients aren't taped, which would keep them alive."""
-        self.watcher.steps.gradient_read = True
-        if gradient is not None and self.tape.mark_of(gradient) is None:
-            self.tape.mark(gradient, None, ("gradient",))
+        if gradient is not None:
+            self.watcher.steps.gradient_read = True
+            if self.tape.mark_of(gradient) is None:
+                self.tape.mark(gradient, None, ("gradient",))
 
     def _kind(self, item: Any) -> Any:
         mark = self.tape.mark_of(item)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import math
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -14,8 +12,10 @@ import torch.distributed as dist
 
 from trainsan.backends.torch import private
 from trainsan.findings.model import Json
+from trainsan.watching.exchange import Exchange
 
-_UNSYNCED_SECONDS = 10.0  # ranks that share no model may never come
+# One for the process: it numbers its keys, and the store outlives a watch.
+_exchange = Exchange(lambda: private.default_store())
 
 
 def _is_sharded(module: Any) -> bool:
@@ -24,14 +24,13 @@ def _is_sharded(module: Any) -> bool:
 
 class TorchPeers:
     def __init__(self) -> None:
-        self._synced = self._sharded = self._gathered = False
-        self._exchanges = 0
+        self._sharded = self._gathered = False
 
     def notice(self, modules: Sequence[Any]) -> None:
         if self.connected():
             wrapper = torch.nn.parallel.DistributedDataParallel
             self._sharded |= any(map(_is_sharded, modules))
-            self._synced |= self._sharded or any(isinstance(m, wrapper) for m in modules)
+            _exchange.synced |= self._sharded or any(isinstance(m, wrapper) for m in modules)
 
     def connected(self) -> bool:
         return bool(dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1)
@@ -56,17 +55,7 @@ class TorchPeers:
         return self._sharded and not math.isfinite(spread)
 
     def exchange(self, message: Json, seconds: float) -> list[Json]:
-        """Through the rendezvous store, where waiting has a limit and disturbs no collective."""
-        self._exchanges += 1
-        keys = [f"trainsan/{self._exchanges}/{rank}" for rank in range(dist.get_world_size())]
-        deadline = time.monotonic() + (seconds if self._synced else min(seconds, _UNSYNCED_SECONDS))
-        with suppress(RuntimeError, AttributeError):  # the store went with the rank that held it
-            store = private.default_store()
-            store.set(keys[dist.get_rank()], json.dumps(message))
-            while not store.check(keys) and time.monotonic() < deadline:
-                time.sleep(0.01)
-            return [json.loads(store.get(key)) for key in keys if store.check([key])]
-        return [message]
+        return _exchange(message, seconds, dist.get_rank(), dist.get_world_size())
 
     def refuse_sharded(self, modules: Sequence[Any]) -> None:
         if self._sharded and not self._gathered and any(map(_is_sharded, modules)):

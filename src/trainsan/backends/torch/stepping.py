@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import get_ident
@@ -26,7 +25,8 @@ from trainsan.blame import sites
 from trainsan.watching import flight
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.patches import Patches
-from trainsan.watching.roots import Root, identity
+from trainsan.watching.roots import Root
+from trainsan.watching.scaling import Scaling
 from trainsan.watching.watcher import BUSY, COMPILED, FREE, Watcher
 
 
@@ -44,7 +44,7 @@ class Stepping:
         self.watcher, self.backend, self.session = watcher, backend, watcher.session
         self._update: _Update | None = None
         self._updates = 0
-        self._scaled: tuple[Callable[[], Any], Any] = (lambda: None, None)
+        self._scaling = Scaling(watcher)
 
     def install(self, patches: Patches) -> None:
         if private.missing("run_backward"):
@@ -114,9 +114,7 @@ class Stepping:
 
     @failsafe("checks")
     def _adjust(self, root: Root | None, outputs: Any, seeds: Any, compiled: bool) -> Any:
-        (scaled, unscaled), self._scaled = self._scaled, (lambda: None, None)
-        if root is not None and outputs[0] is scaled() and len(root.losses) == 1:
-            root.losses = [unscaled]
+        self._scaling.unscale(root, outputs)
         if root is not None and compiled:
             root.entry, root.seeded = self.watcher.entry, ()
         pending = self.watcher.guards.pending
@@ -257,18 +255,10 @@ class Stepping:
                 return scale(scaler, outputs)
             with self.watcher.within(BUSY, flight.SCRIPT):
                 scaled = scale(scaler, outputs)
-                self._tape_scale(outputs, scaled)
+                self._scaling.scaled(outputs, scaled)
             return scaled
 
         return wrapper
-
-    @failsafe("tape")
-    def _tape_scale(self, loss: Any, scaled: Any) -> None:
-        """A replay runs at scale 1, which tells a real fault from a routine overflow."""
-        tape, state = self.watcher.tape, self.backend.call_state(random=False)
-        site = sites.capture(sys._getframe())
-        tape.name_output(tape.begin(identity, "scale", [loss], None, site, state), 0, scaled)
-        self._scaled = (weakref.ref(scaled), loss.detach())
 
     def _hook_scaler_step(self, step: Callable[..., Any]) -> Callable[..., Any]:
         quiet = unseen(self.backend, step)

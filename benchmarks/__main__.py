@@ -1,0 +1,26 @@
+"""`python -m benchmarks [--device cuda] [--rounds N] [PART ...]`"""
+
+import argparse
+
+from benchmarks import costs, speed
+from benchmarks.workloads import ALL
+
+OTHERS = ("memory", "start-up", "finding")
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join([*ALL, *OTHERS])}")
+parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+parser.add_argument("--rounds", type=int, default=15)
+
+if __name__ == "__main__":
+    given = parser.parse_args()
+    parts = given.parts or [*ALL, *OTHERS]
+    if unknown := set(parts) - {*ALL, *OTHERS}:
+        parser.error(f"unknown part: {', '.join(sorted(unknown))}")
+    if names := [part for part in parts if part in ALL]:
+        speed.main(names, given.device, given.rounds)
+    if "memory" in parts:
+        costs.memory(given.device)
+    if "start-up" in parts:
+        costs.start_up(given.rounds)
+    if "finding" in parts:
+        costs.to_finding(given.device)

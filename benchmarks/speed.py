@@ -1,0 +1,103 @@
+"""Step time over the bare step. The variants take turns on one model, in one process."""
+
+import contextlib
+import os
+import statistics
+import tempfile
+import time
+import warnings
+
+import torch
+
+import trainsan
+from benchmarks.workloads import ALL
+
+WARM_UP = 5  # steps after each switch, which are not timed
+
+
+@contextlib.contextmanager
+def watching():
+    with tempfile.TemporaryDirectory() as out:
+        with trainsan.watch(out=out) as run:
+            yield
+        assert not run.findings, run.findings
+
+
+@contextlib.contextmanager
+def paddle_flag():
+    import paddle
+
+    paddle.set_flags({"FLAGS_check_nan_inf": True})
+    yield
+    paddle.set_flags({"FLAGS_check_nan_inf": False})
+
+
+def variants(workload):
+    weights = list(workload.model.parameters())
+
+    def isfinite_loop():
+        assert all(weight.isfinite().all() for weight in weights)
+
+    own = ("anomaly mode", torch.autograd.detect_anomaly)
+    name, check = own if workload.framework == "torch" else ("FLAGS_check_nan_inf", paddle_flag)
+    return {
+        "bare": (contextlib.nullcontext, None),
+        "trainsan": (watching, None),
+        "isfinite loop": (contextlib.nullcontext, isfinite_loop),
+        name: (check, None),
+    }
+
+
+def step_time(workload, context, after_backward, count, device):
+    """The median step, so that a pause of the machine does not count."""
+    with context():
+        steps, times = workload.steps(after_backward), []
+        for _ in range(WARM_UP + count):
+            start = time.perf_counter()
+            next(steps)
+            if device != "cpu" and workload.framework == "torch":
+                torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+        steps.close()
+    return statistics.median(times[WARM_UP:])
+
+
+def measure(name, device, rounds):
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    warnings.simplefilter("ignore")
+    workload = ALL[name](device)
+    ways = variants(workload)
+    first = step_time(workload, *ways["bare"], 3, device)
+    count = 5 if name == "ddp" else max(5, min(200, round(0.25 / first)))  # ranks must agree
+    times = {way: [] for way in ways}
+    for number in range(rounds):
+        # The framework's own check is so much slower that a few rounds show it.
+        order = list(ways) if number < 3 else list(ways)[:3]
+        for way in order if number % 2 else reversed(order):
+            times[way].append(step_time(workload, *ways[way], count, device))
+    cells = [f"{name:19}", f"{statistics.median(times['bare']) * 1e3:6.2f} ms"]
+    for way in list(ways)[1:]:
+        ratios = [spent / bare for spent, bare in zip(times[way], times["bare"], strict=False)]
+        low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
+        cells.append(f"{way} {middle:.3f} ({low:.2f}-{high:.2f})")
+    return " | ".join(cells)
+
+
+def _rank(rank, store, device, rounds):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    row = measure("ddp", device, rounds)
+    if rank == 0:
+        print(row, flush=True)
+    torch.distributed.destroy_process_group()
+
+
+def main(names, device, rounds):
+    print(f"step time over bare: median (quartiles) of {rounds} rounds, one thread, {device}")
+    for name in names or ALL:
+        if name == "ddp":
+            with tempfile.TemporaryDirectory() as folder:
+                torch.multiprocessing.spawn(_rank, (f"{folder}/store", device, rounds), 2)
+        else:
+            print(measure(name, device, rounds), flush=True)
