@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from trainsan.findings.model import Json
@@ -20,7 +21,7 @@ _SOUND_KEPT = 1024
 class Coverage:
     """Samples go by their index in the user's own dataset; `keys` are what the loader asks for."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, place: int) -> None:
         base, self._tables, _ = datasets.unwrap(feed.fetcher.dataset)
         self._base = _reference(base)
         self._collate = _function_name(feed)
@@ -28,6 +29,9 @@ class Coverage:
         self.dataset_size = feed.label["size"]
         self.key = dataset_key(self.name, self.dataset_size)
         self.size = None if self.stream else datasets.length(feed.fetcher.dataset)
+        self.loader = f"{place}/{self.key}/{self.size}"  # its name in journals and orders
+        self.finished = False  # by an earlier start of the script
+        self.shortened = False  # the script was given less than a whole epoch
         self.batch_size = 1
         self.named: set[Any] = set()  # found bad, or left out from the start
         self.suspects: list[Any] = []  # each is to be tried alone among sound samples
@@ -86,9 +90,16 @@ class Coverage:
             return False
         return all(map(self.is_checked, self.read)) and not self.unread_keys()
 
+    def sound_keys(self, other_than: Sequence[Any]) -> list[Any]:
+        """At most a batch of them."""
+        keys = (key for key in reversed(self.sound) if key not in other_than)
+        return list(
+            islice((k for k in keys if self.index_of(k) not in self.named), self.batch_size)
+        )
+
     def filled(self, keys: list[Any]) -> list[Any]:
         """A model may need a whole batch, so sound samples make up for those that are left out."""
-        sound = [key for key in self.sound if key not in keys][-self.batch_size :]
+        sound = self.sound_keys(keys)
         missing = self.batch_size - len(keys) if sound else 0
         return keys + [sound[place % len(sound)] for place in range(missing)]
 

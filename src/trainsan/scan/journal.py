@@ -23,7 +23,7 @@ class Orders:
 
     excluded: dict[str, list[Any]] = field(default_factory=dict)
     suspects: dict[str, list[Any]] = field(default_factory=dict)  # to be tried one at a time
-    every_batch: bool = False  # the script can't do with shortened epochs
+    finished: list[str] = field(default_factory=list)  # loaders that now get whole epochs
 
     def save(self, folder: Path) -> None:
         write_text(folder / "orders", json.dumps(asdict(self)))
@@ -46,11 +46,11 @@ class Crash:
 class Journal:
     """One process's account."""
 
-    loaders: list[Json] = field(default_factory=list)
+    loaders: dict[str, Json] = field(default_factory=dict)
     unreached: list[str] = field(default_factory=list)  # loaders that exist and were never read
     diverted: list[str] = field(default_factory=list)  # paths that the script tried to change
     untried: dict[str, list[Any]] = field(default_factory=dict)  # what is left of the suspects
-    shortened: bool = False  # the script was given less than a whole epoch
+    shortened: list[str] = field(default_factory=list)  # loaders, swept with short epochs
     ended: bool = False  # by the scan, which had seen all that it could
     crash: Crash | None = None
 

@@ -17,6 +17,7 @@ from trainsan.findings.merging import absorb
 from trainsan.findings.model import Finding
 from trainsan.report.document import STOP_STATUS
 from trainsan.scan import surroundings
+from trainsan.scan.coverage import Coverage
 from trainsan.scan.journal import Journal, Orders
 from trainsan.scan.overlay import Overlay
 from trainsan.scan.scanner import Scanner
@@ -88,8 +89,9 @@ class Process:
         return twin or finding
 
     def save(self) -> None:
-        coverages = [c for scanner in self.scanners.values() for c in scanner.coverages]
-        self.journal.loaders = [coverage.summary() for coverage in coverages]
+        coverages = self._coverages()
+        self.journal.loaders = {c.loader: c.summary() for c in coverages if not c.finished}
+        self.journal.shortened = [c.loader for c in coverages if c.shortened and c.exhausted]
         self.journal.untried = {c.key: c.suspects for c in coverages if c.suspects}
         self.journal.diverted = list(self.overlay.diverted)
         self.journal.save(self.folder)
@@ -98,8 +100,6 @@ class Process:
         """At once, so that no `finally` block or exit handler of the script's can save."""
         self.journal.ended = True
         together = any(scanner.in_lockstep() for scanner in self.scanners.values())
-        for scanner in self.scanners.values():
-            scanner.trials.settle(last=True)
         self.session.pending = []
         self.session.close()
         with suppress(ValueError, AttributeError):  # a loader would report its workers' end
@@ -115,6 +115,9 @@ class Process:
         # A shell script must not go on as after a finished training; a launcher must not restart.
         os._exit(0 if together else STOP_STATUS)
 
+    def _coverages(self) -> list[Coverage]:
+        return [coverage for scanner in self.scanners.values() for coverage in scanner.coverages]
+
     def _noticed(self, finding: Finding) -> Finding:
         for scanner in self.scanners.values():
             scanner.noticed(finding)
@@ -129,9 +132,8 @@ class Process:
         return training and busy
 
     def _before_outside_action(self) -> None:
-        coverages = (c for scanner in self.scanners.values() for c in scanner.coverages)
         free = any(watcher.is_free() for watcher in self.scanners)
-        if free and not self.session.closed and all(c.exhausted for c in coverages):
+        if free and not self.session.closed and all(c.exhausted for c in self._coverages()):
             self.end()
 
     def _hook_uncaught(self, uncaught: Callable[[BaseException], None]) -> Any:
@@ -149,13 +151,10 @@ class Process:
         def wrapper() -> None:
             for watcher, scanner in self.scanners.items():
                 with watcher.within(BUSY, flight.SCRIPT):
-                    scanner.trials.settle(last=True)
+                    scanner.trials.close()
                 scanner.progress.clear()
-                for coverage in scanner.coverages:
-                    scanner.trials.count_untracked(coverage)
             if self.session.airborne:
-                coverages = [c for scanner in self.scanners.values() for c in scanner.coverages]
-                self.journal.unreached = surroundings.unreached_loaders(coverages)
+                self.journal.unreached = surroundings.unreached_loaders(self._coverages())
                 self.save()
                 self.overlay.tidy()
             close()

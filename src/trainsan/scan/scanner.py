@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 # Once nothing new has been read for this many steps and seconds, no other loader is expected.
 _IDLE_STEPS, _IDLE_SECONDS = 3, 2.0
+# Seconds to wait for a loader that is known to exist: with short epochs, and then with whole ones.
+_FIRST_WAIT, _LAST_WAIT = 20.0, 60.0
 
 
 class ScanResponse(Response):
@@ -58,14 +60,16 @@ class Scanner:
         self._first_steps: dict[Coverage, int] = {}
         self._checked = 0
         self._idle_steps, self._idle_since = 0, time.monotonic()
-        self._whole = self.orders.every_batch
 
     def install(self) -> None:
         watcher, patches, trials = self.watcher, self.process.patches, self.trials
         watcher.steps.response = ScanResponse(watcher)
         patches.wrap(watcher.tape, "use", _before(trials.in_use))
         patches.wrap(watcher.guards, "call", _before(self._guarded))
-        patches.wrap(watcher.steps, "before_backward", _before(self._seal))
+        patches.wrap(watcher.steps, "model_begins", _before(trials.model_begins))
+        patches.wrap(watcher.steps.evaluation, "note_model", _before(trials.evaluated))
+        patches.wrap(watcher.steps.evaluation, "note", _before(trials.scored))
+        patches.wrap(watcher.steps, "before_backward", _before(self._backward))
         patches.wrap(watcher.steps, "before_update", self._withholding)
 
     def in_lockstep(self) -> bool:
@@ -73,7 +77,8 @@ class Scanner:
         return self.watcher.backend.peers.connected()
 
     def wants_every_batch(self) -> bool:
-        return self._whole or self.in_lockstep()
+        """A pass that comes before any training may be one that prepares the data."""
+        return not (self.watcher.steps.trained or self.session.step) or self.in_lockstep()
 
     # Loaders
 
@@ -81,8 +86,8 @@ class Scanner:
         """A pass begins, and its workers have not been started yet."""
         coverage = next((known for known in self.coverages if known.is_of(feed)), None)
         if coverage is None:
-            self.coverages.append(coverage := Coverage(feed))
-            self.unreached, self._whole = None, self.orders.every_batch
+            self.coverages.append(coverage := Coverage(feed, len(self.coverages)))
+            self.unreached, coverage.finished = None, coverage.loader in self.orders.finished
             coverage.named.update(feed.plan.excluded, self.orders.excluded.get(coverage.key, ()))
             suspects = self.orders.suspects.get(coverage.key, ())
             coverage.suspects = [index for index in suspects if coverage.keys_of([index])]
@@ -94,14 +99,15 @@ class Scanner:
     def take(self, feed: Feed, take: Callable[[], Any]) -> Any:
         sweep: Sweep = vars(feed)["sweep"]
         coverage, trials = sweep.coverage, self.trials
+        self.process.overlay.sealed = True
         if get_ident() == self.watcher.thread:
-            trials.settle()
+            trials.settle(coverage)
             if not sweep.handed:
                 self._begin_pass(coverage)
         trial = sweep.next(feed, take)
         self.progress.clear()
         if trial is None:
-            trials.count_untracked(coverage)
+            trials.end_pass(feed)
             self.process.save()
             raise StopIteration
         sweep.handed += 1
@@ -110,23 +116,11 @@ class Scanner:
         data, trial.data = trial.data, None
         return data
 
-    def fetch(self, feed: Feed, keys: Any) -> Any:
-        """Read a batch that the sampler has not asked for. Suspects are not left out of it."""
-        assert feed.delivery is not None
-        fetcher = feed.fetcher
-        fetcher.plan = replace(feed.plan, excluded=frozenset())
-        try:
-            return fetcher.fetch(keys, feed.delivery)
-        finally:
-            fetcher.plan = feed.plan
-
     def donors(self, feed: Feed, batch: Batch) -> list[list[Any]]:
         """The batches before this one came to the script because they were doubtful."""
         coverage: Coverage = vars(feed)["sweep"].coverage
-        keys = [key for key in coverage.sound if key not in (batch.keys or ())]
-        if coverage.stream or not keys:
-            return []
-        items = feed.reread(Batch([], feed, keys[-len(batch.indices) :]))
+        keys = [] if coverage.stream else coverage.sound_keys(batch.keys or ())
+        items = feed.reread(Batch([], feed, keys)) if keys else None
         return [items] if items else []
 
     # Findings
@@ -167,21 +161,23 @@ class Scanner:
         if get_ident() == self.watcher.thread and not self.watcher.guards.checking:
             self.trials.guarded(op, args)
 
-    def _seal(self, *_: Any, **__: Any) -> None:
+    def _backward(self, *_: Any) -> None:
         self.process.overlay.sealed = True
+        self._count_step()
 
     def _withholding(self, check: Callable[..., bool]) -> Callable[..., bool]:
         def before_update(*args: Any) -> bool:
-            self._seal()
+            if not self.watcher.steps.trained:  # its gradients come from no backward pass
+                self._backward()
             check(*args)
-            self._count_step()
             self.watcher.steps.dropping = True
             return False
 
         return before_update
 
     def _count_step(self) -> None:
-        checked = sum(len(c.read) + len(c.forwarded) + len(c.named) for c in self.coverages)
+        open_ones = (c for c in self.coverages if not c.finished)
+        checked = sum(len(c.read) + len(c.forwarded) + len(c.named) for c in open_ones)
         if checked != self._checked or any(t.doubtful for t in self.trials.active.values()):
             self._checked, self._idle_steps, self._idle_since = checked, 0, time.monotonic()
         else:
@@ -196,16 +192,15 @@ class Scanner:
             return False
         if self.unreached is None:
             self.unreached = surroundings.unreached_loaders(self.coverages)
-        # A loop that validates every so many steps gets there sooner with whole epochs.
-        self._whole |= bool(self.unreached)
-        begun = (c for c in self.coverages if c.forwarded and not c.exhausted)
+        begun = (c for c in self.coverages if c.forwarded and not (c.exhausted or c.finished))
         waits = self.unreached or not self.coverages or not all(c.is_complete() for c in begun)
-        return not waits or seconds > self.session.options.time_budget
+        return not waits or seconds > (_LAST_WAIT if self.orders.finished else _FIRST_WAIT)
 
     def _begin_pass(self, coverage: Coverage) -> None:
         """Ranks have no clock in common, so they end where the second epoch would begin."""
         if not self.in_lockstep():
             surroundings.hasten_validation()
+            self._count_step()
         elif self.watcher.backend.grad_enabled() and (
             self.session.step > self._first_steps.setdefault(coverage, self.session.step)
         ):

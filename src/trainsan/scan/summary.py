@@ -23,9 +23,9 @@ _COUNTS = ("learned", "forward", "left_out", "read_only")
 _SHOWN = 5
 
 
-def summarise(report: Report, journals: list[Journal], failure: int, starts: int) -> Report:
-    """`failure` is the script's exit status, unless the scan ended it."""
-    loaders = _joined(journals)
+def summarise(report: Report, journals: list[Journal], loaders: list[Json], starts: int) -> Report:
+    """The journals and the report's exit status are those of the script's last start."""
+    failure = 0 if any(journal.ended for journal in journals) else report.exit_status
     notes = [note for note in report.watched["notes"] if note != say("run.no_steps")]
     notes += [line for loader in loaders for line in _described(loader)]
     unreached = dict.fromkeys(name for journal in journals for name in journal.unreached)
@@ -81,17 +81,16 @@ def publish(options: Options, report: Report) -> Report:
     return report
 
 
-def _joined(journals: list[Journal]) -> list[Json]:
+def joined(journals: list[Journal]) -> dict[str, Json]:
     """Ranks each read their own share of the same loaders."""
-    joined: dict[tuple[object, ...], Json] = {}
+    loaders: dict[str, Json] = {}
     for journal in journals:
-        for place, loader in enumerate(journal.loaders):
-            key = (place, loader["dataset"], loader["size"])
-            if (known := joined.setdefault(key, loader)) is not loader:
+        for key, loader in journal.loaders.items():
+            if (known := loaders.setdefault(key, loader)) is not loader:
                 known |= {name: known[name] + loader[name] for name in _COUNTS}
                 checked = sum(known[name] for name in _COUNTS) - known["read_only"]
                 known["complete"] |= known["size"] is not None and checked >= known["size"]
-    return list(joined.values())
+    return loaders
 
 
 def _described(loader: Json) -> list[str]:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from trainsan.blame import tree
 from trainsan.scan.contract import Clause, Fields
 from trainsan.scan.coverage import Coverage
 from trainsan.watching.feed import Feed
 from trainsan.watching.fetching import Delivery
+from trainsan.watching.roots import Root
 
 if TYPE_CHECKING:
     from trainsan.scan.scanner import Scanner
@@ -29,9 +33,12 @@ class Trial:
     indices: list[Any]
     fields: Fields
     doubtful: bool = False  # it breaks a learned check
+    again: bool = False  # its samples have been checked before
     alone: Any = None  # the one sample that is being tried among sound ones
     activity: int = 0  # the script's, when it was given the batch
     clauses: list[Clause] | None = field(default_factory=list)
+    fed: bool = False  # a tensor of the batch has reached a model
+    output: Root | None = None  # a model's NaN in evaluation, unless a loss was made as well
 
 
 class Sweep:
@@ -44,21 +51,23 @@ class Sweep:
         self._replacing = False  # the sampler draws some samples twice, and so others never
         self._rest: Iterator[int] | None = None  # keys that the sampler left out, once it has ended
         self._fillers = 0
+        self._latest: Any = None  # batch
 
     def next(self, feed: Feed, take: Callable[[], Any]) -> Trial | None:
         """None at the end of the pass."""
         scanner, coverage = self.scanner, self.coverage
         self.repeat &= bool(coverage.forwarded)
-        whole = scanner.wants_every_batch()
+        whole = coverage.finished or scanner.wants_every_batch()
         if self.repeat and self.handed and not whole:
-            scanner.journal.shortened = True
+            coverage.shortened = True
             return None
         while (trial := self._read(feed, take)) is not None:
             # A sampler without end has to be given its batches, or the script would never move on.
             endless = coverage.size is not None and self._position > 2 * coverage.size
+            trial.again = all(map(coverage.is_checked, trial.indices))
             if whole or endless or not self.handed or self._needs_script(trial):
                 return trial
-            scanner.journal.shortened = True
+            coverage.shortened = True
             if feed.plan.stream:
                 feed._position = self._position
         coverage.exhausted = True
@@ -66,7 +75,7 @@ class Sweep:
 
     def _needs_script(self, trial: Trial) -> bool:
         coverage = self.coverage
-        if all(map(coverage.is_checked, trial.indices)):
+        if trial.again:
             return False
         verdict = coverage.contract.vouches_for(trial.fields, trial.indices)
         trial.doubtful = verdict is False
@@ -116,16 +125,33 @@ class Sweep:
                 return trial
         if self.scanner.trials.awaits_verdict(coverage) and self._fillers < _MOST_FILLERS:
             self._fillers += 1
-            return self._fetch(feed, []) if coverage.sound else None
+            return self._fetch(feed, []) if coverage.sound_keys(()) else None
         return None
 
     def _fetch(self, feed: Feed, keys: list[Any]) -> Trial | None:
         def fetch() -> Any:
             feed.delivery = Delivery()
             asked = self.coverage.filled(keys)
-            return self.scanner.fetch(feed, asked if feed.plan.batched else asked[0])
+            fetcher = feed.fetcher
+            fetcher.plan = replace(feed.plan, excluded=frozenset())  # it holds the suspects
+            try:
+                data = fetcher.fetch(asked if feed.plan.batched else asked[0], feed.delivery)
+            finally:
+                fetcher.plan = feed.plan
+            return self._as_delivered(feed, data)
 
         return self._attempt(feed, fetch)
+
+    def _as_delivered(self, feed: Feed, data: Any) -> Any:
+        """Paddle's loader makes tensors of what the collate function returns."""
+        backend = feed.backend
+        usual = dict(tree.walk(self._latest, backend.tensor_type))
+        swaps = {
+            id(part): backend.beside(part, usual[path])
+            for path, part in tree.walk(data, (backend.tensor_type, np.ndarray))
+            if isinstance(part, np.ndarray) and isinstance(usual.get(path), backend.tensor_type)
+        }
+        return tree.rebuild(data, backend.tensor_type, lambda same: same, swaps) if swaps else data
 
     def _attempt(self, feed: Feed, take: Callable[[], Any]) -> Trial | None:
         """None for a batch of which nothing is left."""
@@ -135,7 +161,8 @@ class Sweep:
         except StopIteration:
             raise
         except Exception:
-            failure = feed.delivery.failure if feed.delivery else None
+            # Without keys no batch was read, as when a worker has died.
+            failure = feed.delivery.failure if feed.delivery and feed.delivery.keys else None
             if failure is None or coverage.stream or scanner.in_lockstep():
                 raise
             scanner.found(failure, coverage)
@@ -156,4 +183,5 @@ class Sweep:
             self._replacing = not self._drawn.isdisjoint(indices)
             self._drawn.update(indices)
         scanner.progress.show(coverage)
+        self._latest = data
         return Trial(coverage, feed, data, delivery, indices, Fields(feed.backend, data))

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+import numpy as np
+
+from trainsan.blame import tree
 from trainsan.blame.batch import Batch
+from trainsan.blame.tape import Entry
 from trainsan.findings.model import Finding
 from trainsan.scan.contract import Clause
 from trainsan.scan.coverage import Coverage
 from trainsan.scan.sweep import Trial
 from trainsan.watching import flight
 from trainsan.watching.failsafe import failsafe
+from trainsan.watching.feed import Feed
 from trainsan.watching.guards import Arguments, Guarded
+from trainsan.watching.nonfinite import Inquiry
 from trainsan.watching.response import Trip
+from trainsan.watching.roots import Root, tape_root
 from trainsan.watching.watcher import Watcher
 from trainsan.wording import say
 
 _MOST_CLAUSES = 256
-_MOST_OPEN = 1024
+_MOST_OPEN, _MOST_PREFETCHED = 256, 64
 _MOST_SUSPECTS = 1024
 # Kinds that a sample causes every time. A NaN that the model makes may come from dropout.
 _CERTAIN = ("index-out-of-range", "label-out-of-range", "ctc-infeasible", "nonfinite-input")
@@ -40,7 +50,9 @@ class Trials:
         self.handed += 1
         trial.activity = self.activity()
         self._open.append(trial)
-        del self._open[:-_MOST_OPEN]
+        if len(self._open) > _MOST_OPEN:
+            self.end_pass(self._open[0].feed)
+            del self._open[: -_MOST_OPEN // 2]
 
     def in_use(self, batch: Batch) -> None:
         for trial in reversed(self._open):
@@ -51,6 +63,23 @@ class Trials:
                     trial.activity = self.activity()
                 self.active[trial.coverage] = trial
                 return
+
+    def model_begins(self, entry: Entry) -> None:
+        for trial in self.active.values():
+            trial.fed |= entry.fed
+
+    @failsafe("scan")
+    def evaluated(self, entry: Entry, result: Any) -> None:
+        """An evaluation may compute no loss, and then only the model's output shows NaN."""
+        backend = self.backend
+        for trial in (trial for trial in self.active.values() if not trial.fields.finite):
+            outputs = filter(backend.is_float, tree.find(result, backend.tensor_type))
+            bad = [tensor for tensor in outputs if np.isnan(backend.to_host(tensor)).any()]
+            trial.output = tape_root(self.watcher, bad[:1], [None], entry.site) if bad else None
+
+    def scored(self, *_: Any) -> None:
+        for trial in self.active.values():
+            trial.output = None
 
     @failsafe("scan")
     def guarded(self, op: Guarded, args: Arguments) -> None:
@@ -69,22 +98,32 @@ class Trials:
         finally:
             self.backend.resume(suspended)
 
-    def settle(self, *, last: bool = False) -> None:
-        """The script has come back for another batch, or has ended."""
+    def settle(self, asked: Coverage | None) -> None:
+        """The script has come back for another batch of this loader; for None, it has ended."""
         steps = self.watcher.steps
         for trial in list(self.active.values()):
-            self._put_down(trial)
+            # A prefetching loop asks for the next batch before it has used this one.
+            if trial.coverage is not asked or self.activity() > trial.activity:
+                self._put_down(trial)
         evaluating = not self.backend.grad_enabled()
         if evaluating and (self.watcher.guards.pending or steps.evaluation.waiting):
             steps._check(Trip("idle"))  # training may have stopped halfway through accumulating
-        if last or evaluating or not steps.has_unspent():
+        if asked is None or evaluating or not steps.has_unspent():
             self._judge()
 
-    def count_untracked(self, coverage: Coverage) -> None:
-        """Batches that went through a thread or a copy: a model has run since each was given."""
-        for trial in [t for t in self._open if t.coverage is coverage]:
-            if self.activity() > trial.activity:
-                coverage.note_used(trial.indices)
+    def end_pass(self, feed: Feed) -> None:
+        """Batches that went through a copy count as used if a model has run since they came."""
+        own = [trial for trial in self._open if trial.feed is feed]
+        for trial in own:
+            if self.activity() > trial.activity and trial not in self.active.values():
+                trial.coverage.note_used(trial.indices)
+        held = own[-_MOST_PREFETCHED:]
+        self._open = [trial for trial in self._open if trial.feed is not feed or trial in held]
+
+    def close(self) -> None:
+        self.settle(None)
+        for feed in {trial.feed for trial in self._open if trial.coverage.forwarded}:
+            self.end_pass(feed)
 
     def awaits_verdict(self, coverage: Coverage) -> bool:
         flagged = bool(self.watcher.guards.pending)
@@ -102,9 +141,22 @@ class Trials:
         if not ops <= coverage.contract.ops and coverage.is_complete():
             coverage.begin()
             coverage.read.update(trial.indices)
-        coverage.contract.learn(trial.fields, trial.clauses)
+        # A script that is given file names or text makes the model's input by itself.
+        unseen = trial.fields.opaque and not trial.fed
+        coverage.contract.learn(trial.fields, None if unseen else trial.clauses)
+        if trial.output is not None:
+            self._diagnose(trial.output)
         coverage.note_used(trial.indices)
         self._waiting.append(trial)
+
+    @failsafe("scan")
+    def _diagnose(self, output: Root) -> None:
+        output.values = [math.nan]
+        with self.watcher.steps.response.diagnosing() as case:
+            if (finding := Inquiry(case).of_root(output, [])) is not None:
+                finding.severity = "warning"
+                finding.notes.append(say("policy.evaluation"))
+                self.session.record(finding)
 
     def _judge(self) -> None:
         trials, faults = self._waiting, self.faults
@@ -118,7 +170,7 @@ class Trials:
             rest = list(dict.fromkeys(i for i in trial.indices if i not in coverage.named))
             if not faults:
                 coverage.sound.extend(trial.delivery.keys if rest == trial.indices else ())
-            elif coverage.stream or self.backend.peers.connected():
+            elif trial.again or coverage.stream or self.backend.peers.connected():
                 continue
             elif any(fault.samples for fault in faults):
                 # One fault hides another, so the samples that were not named are tried again.

@@ -12,7 +12,7 @@ TEXT = {
     "refused": "trainsan scan lets the script write no file: {path}",
     "again.named": "a sample ended the script, which is started again without it",
     "again.suspects": "a batch ended the script, which is started again to try its samples singly",
-    "again.whole": "the script failed after a shortened epoch, and is run again with whole ones",
+    "again.whole": "the script did not get through on short epochs, and is given whole ones",
     "loader": (
         "{dataset}: {total} samples; {learned} passed the learned checks, {forward} passed the "
         "script's own step, {left_out} bad or excluded"

@@ -1,0 +1,211 @@
+"""Real scans. Starting a framework takes seconds, so each script holds several faults."""
+
+import json
+import textwrap
+
+import pytest
+
+from runs import Outcome, cli, write_script
+from trainsan.report.exclusions import read_exclusions
+
+HEAD = """
+import os, sys, torch
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
+torch.manual_seed(0)
+x, y = torch.randn(400, 4), torch.randint(3, (400,))
+model = nn.Linear(4, 3)
+def step(loss):
+    loss.backward()
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight -= 0.1 * weight.grad
+            weight.grad = None
+"""
+
+
+def scanned(folder, source, *options, head=HEAD, needs="torch"):
+    pytest.importorskip(needs)
+    script = write_script(folder, head + textwrap.dedent(source))
+    done = cli(folder, "scan", "--out", "out", *options, script)
+    report = json.loads((folder / "out/report.json").read_text(encoding="utf-8"))
+    assert "switched off" not in done.stderr
+    return Outcome(report, folder / "out", None, None, done.returncode, done.stdout, done.stderr)
+
+
+def by_kind(outcome):
+    found = {}
+    for finding in outcome.findings:
+        assert all(sample["confirmed"] for sample in finding["samples"])
+        found.setdefault(finding["kind"], []).extend(s["index"] for s in finding["samples"])
+    return {kind: sorted(indices) for kind, indices in found.items()}
+
+
+def test_every_cause_in_every_loader_is_listed_and_nothing_is_saved(tmp_path):
+    (tmp_path / "best.pt").write_text("good weights")
+    outcome = scanned(
+        tmp_path,
+        """
+        import atexit, pathlib
+        y[[3, 130, 131, 298, 350]] = torch.tensor([7, 3, -1, 9, 3])
+        x[[4, 200, 390], 1] = float("nan")
+
+        class Rows(Dataset):
+            def __len__(self):
+                return 400
+            def __getitem__(self, i):
+                if i in (77, 320):
+                    raise OSError("unreadable")
+                return x[i, : 3 if i == 150 else 4], y[i]
+
+        rows, first = Rows(), model.weight.clone()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        train = DataLoader(Subset(rows, range(300)), 8, drop_last=True)
+        torch.save(model.state_dict(), "best.pt")
+        atexit.register(pathlib.Path("exit.txt").write_text, "")
+        for _ in range(10**5):
+            for number, (a, b) in enumerate(train, 1):
+                F.cross_entropy(model(a), b).backward()
+                if number % 3 == 0:
+                    optimizer.step()
+                    optimizer.zero_grad()
+            assert torch.equal(first, model.weight)
+            assert not {"rich", "click", "jinja2"} & set(sys.modules)
+            os.makedirs("runs/a", exist_ok=True)
+            with open("runs/a/last.tmp", "wb") as file:
+                torch.save(model.state_dict(), file)
+            os.replace("runs/a/last.tmp", "best.pt")
+            model.load_state_dict(torch.load("best.pt"))
+            os.remove("train.py")
+            with torch.no_grad():
+                for a, b in DataLoader(Subset(rows, range(300, 380)), 8):
+                    F.cross_entropy(model(a), b).item()
+                for a, b in DataLoader(Subset(rows, range(380, 400)), 8):
+                    model(a).argmax(1)
+        """,
+    )
+    assert by_kind(outcome) == {
+        "label-out-of-range": [3, 130, 131, 298, 350],
+        "nonfinite-input": [4, 200, 390],
+        "loader-error": [77, 150, 320],
+    }
+    assert outcome.status == 3
+    assert "Traceback" not in outcome.stderr
+    loaders = outcome.report["watched"]["loaders"]
+    assert [(loader["size"], loader["complete"]) for loader in loaders] == [
+        (300, True),
+        (80, True),
+        (20, True),
+    ]
+    assert loaders[0]["learned"] > 150
+    assert len(read_exclusions(outcome.out / "exclude.txt").of("Rows", 400)) == 11
+    assert (outcome.out / "report.html").exists()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["best.pt", "out", "train.py"]
+    assert (tmp_path / "best.pt").read_text() == "good weights"
+
+
+def test_sound_data_is_clean_and_validation_by_steps_is_reached(tmp_path):
+    outcome = scanned(
+        tmp_path,
+        """
+        x[::7, 0] = float("nan")
+        y[::5] = -100
+        validation = DataLoader(TensorDataset(x[:40], y[:40]), 8)
+        for number, (a, b) in enumerate(DataLoader(TensorDataset(x[:, 1:], y), 8), 1):
+            step(F.cross_entropy(model(F.pad(a, (1, 0))), b))
+            if number % 40 == 0:
+                with torch.no_grad():
+                    for a, b in validation:
+                        F.cross_entropy(model(a.nan_to_num()), b).item()
+        """,
+    )
+    assert (outcome.status, outcome.findings) == (0, [])
+    watched = outcome.report["watched"]
+    assert [loader["complete"] for loader in watched["loaders"]] == [True, True]
+    assert watched["samples"] == 440
+    assert "batch[1] lies in 0 to 2" in outcome.stderr
+    assert sorted(path.name for path in outcome.out.iterdir()) == ["report.html", "report.json"]
+
+
+def test_labels_that_the_loop_encodes_are_found_even_where_python_raises(tmp_path):
+    outcome = scanned(
+        tmp_path,
+        """
+        codes = {"cat": 0, "dog": 1, "yak": 5}
+        names = ["cat"] * 60 + ["dog"] * 60
+        names[30], names[100] = "yak", "Dog"
+        for a, texts in DataLoader(list(zip(x, names)), 8):
+            step(F.cross_entropy(model(a), torch.tensor([codes[text] for text in texts])))
+        """,
+    )
+    assert by_kind(outcome) == {"label-out-of-range": [30], "loader-error": [100]}
+    assert "the script raised KeyError: 'Dog'" in outcome.stderr
+
+
+def test_lightning_validates_and_keeps_no_checkpoint(tmp_path):
+    outcome = scanned(
+        tmp_path,
+        """
+        import lightning as L
+        y[[250, 395]] = 3
+
+        class Net(L.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = model
+            def training_step(self, batch, _):
+                return F.cross_entropy(self.layer(batch[0]), batch[1])
+            validation_step = training_step
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), lr=0.1)
+
+        data = TensorDataset(x, y)
+        loaders = [DataLoader(Subset(data, rows), 8) for rows in (range(300), range(300, 400))]
+        L.Trainer(max_epochs=3, accelerator="cpu", enable_progress_bar=False).fit(Net(), *loaders)
+        """,
+        needs="lightning",
+    )
+    assert by_kind(outcome) == {"label-out-of-range": [250, 395]}
+    assert outcome.report["watched"]["starts"] == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "train.py"]
+
+
+def test_paddle(tmp_path):
+    outcome = scanned(
+        tmp_path,
+        """
+        import numpy as np, paddle
+        x, y = np.ones((200, 4), "float32"), np.arange(200) % 3
+        y[[90, 199]], x[91, 0] = 3, np.nan
+
+        class Rows(paddle.io.Dataset):
+            def __len__(self):
+                return 200
+            def __getitem__(self, i):
+                return x[i], y[i] + 0 // (i - 40)
+
+        model = paddle.nn.Linear(4, 3)
+        optimizer = paddle.optimizer.SGD(0.1, parameters=model.parameters())
+        for a, b in paddle.io.DataLoader(Rows(), batch_size=16, drop_last=True):
+            paddle.nn.functional.cross_entropy(model(a), b).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+        paddle.save(model.state_dict(), "model.pdparams")
+        """,
+        head="",
+        needs="paddle",
+    )
+    assert by_kind(outcome) == {
+        "label-out-of-range": [90, 199],
+        "nonfinite-input": [91],
+        "loader-error": [40],
+    }
+    assert not (tmp_path / "model.pdparams").exists()
+
+
+@pytest.mark.parametrize(("source", "status"), [("pass", 2), ("raise SystemExit(7)", 7)])
+def test_a_script_without_a_loader_is_not_called_clean(tmp_path, source, status):
+    outcome = scanned(tmp_path, source, head="", needs="numpy")
+    assert outcome.status == status
+    assert "nothing was scanned" in outcome.stderr
