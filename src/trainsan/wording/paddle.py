@@ -14,5 +14,6 @@ TEXT = {
     "feed.runs_on": "Paddle runs the program all the same, and ops may broadcast the difference",
     "feed.raised": "the run then raised {error}",
     "feed.help": "make the feed agree with `paddle.static.data`, or the declaration with the data",
+    "weights_grew": "the norm of the weights grew from {start:.3g} at step {step} to {end:.3g}",
     "run_at": "the program was run at {file}:{line}",
 }

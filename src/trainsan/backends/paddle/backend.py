@@ -156,7 +156,8 @@ class PaddleBackend(Replayer):
             states[f"{name}.pdparams"] = model.state_dict()
         for number, optimizer in enumerate(optimizers):
             name = f"optimizer-{number}" if optimizers[1:] else "optimizer"
-            states[f"{name}.pdopt"] = optimizer.state_dict()
+            if state := optimizer.state_dict():
+                states[f"{name}.pdopt"] = state
         if not models and optimizers:
             states["weights.pdparams"] = [w for each in optimizers for w in weights_of(each)]
         if not states:

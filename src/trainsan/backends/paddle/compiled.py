@@ -1,4 +1,4 @@
-"""`paddle.jit.to_static`: the hooks are lifted around a compiled call, and a replay runs it eagerly.
+"""`to_static`: the hooks are lifted around a compiled call, and a replay runs it eagerly.
 
 No guard sees into a compiled program. So each function has an envelope for its integer inputs, and
 values outside it first go through the function eagerly, on copies.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
 import weakref
 from threading import get_ident
 from typing import Any
@@ -27,7 +28,7 @@ from trainsan.watching.case import Reached
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.watcher import COMPILED, MODEL, REPLAY, Watcher
 
-NEEDS = "static_function"
+NEEDS = "static_function set_eval_frame skip_files"
 _MOST_TRIALS = 64  # an input that keeps leaving its envelope is a counter
 
 
@@ -56,9 +57,11 @@ class Compiled:
             if watcher.inside in (MODEL, COMPILED) and not self._passes(function, args, kwargs):
                 # Run eagerly, the guards see the bad value as they would without compiling.
                 return function.dygraph_function(*args, **kwargs)
-            with self.board.lifted():
+            with self.board.switched(lifted=True):
                 return call(function, *args, **kwargs)
 
+        # The hooks on backward passes and updates stay, and are not to be translated.
+        private.skip_files((os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep,))
         self.board.replace(private.static_function, "__call__", __call__)
 
     @failsafe("compiled")
@@ -100,7 +103,7 @@ class Compiled:
         return True
 
     def _try(self, function: Any, args: Any, kwargs: Any) -> dict[int, tuple[float, float]] | None:
-        """The bounds of the inputs that are indices just as they are; None if nothing is indexed."""
+        """The bounds of the inputs that are indices as they are; None if nothing is indexed."""
         watcher, backend, guards = self.watcher, self.backend, self.watcher.guards
         layers = [
             part for layer in self._layers(function, args) for _, part in backend.submodules(layer)

@@ -126,7 +126,7 @@ class Dissection:
         ]
 
     def _place(self, op: Any, earlier: list[tuple[Any, Place]]) -> Place:
-        """A gradient's op has no line. Its forward op is of its name, and shares a value with it."""
+        """A gradient's op has no line. Its forward op has its name, and shares a value."""
         kernel, site = kernel_of(op), site_of(op)
         if not kernel.endswith("_grad"):
             site = site or (earlier[-1][1].site if earlier else ())

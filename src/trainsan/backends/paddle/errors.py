@@ -30,9 +30,9 @@ def classify(error: BaseException) -> str | None:
     if isinstance(error, MemoryError):
         return "out-of-memory"
     message = cause(error)
-    if not isinstance(error, (RuntimeError, IndexError, ValueError, AssertionError, OSError)):
-        if not (isinstance(error, TypeError) and _CAUSE.match(message)):
-            return None
+    usual = isinstance(error, (RuntimeError, IndexError, ValueError, AssertionError, OSError))
+    if not (usual or _CAUSE.match(message)):
+        return None
     if _NOT_THE_FRAMEWORKS.match(message) or (isinstance(error, OSError) and error.errno):
         return None
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(message)), None)

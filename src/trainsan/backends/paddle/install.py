@@ -29,7 +29,7 @@ def install(session: Session, patches: Patches) -> Watcher:
     # Without a way to lift them, the kernels' hooks would break the graphs of `to_static`.
     kernels = f"{ops.NEEDS} {replaying.NEEDS} {compiled.NEEDS}"
     parts: list[tuple[str, str, Callable[[], None]]] = [
-        ("checks", "parameter", Stepping(watcher, backend, patches).install),
+        ("checks", "parameter", Stepping(watcher, backend, board, patches).install),
         ("loader", loader.NEEDS, lambda: loader.Loaders(watcher).install(patches)),
         ("tape", kernels, tape),
         ("guards", kernels, lambda: None),

@@ -80,7 +80,7 @@ class Switchboard:
         self._patches = patches
         self._modules: dict[Any, tuple[dict[str, Any], dict[str, Any]]] = {}
         self._classes: list[tuple[type, str, Any, Any]] = []
-        self._lifted = False
+        self.lifted = False
         patches.later(self._forget)
 
     def replace(self, owner: Any, name: str, value: Any) -> None:
@@ -113,25 +113,24 @@ class Switchboard:
         )
 
     @contextmanager
-    def lifted(self) -> Iterator[None]:
-        if self._lifted:
-            yield
-            return
-        # A patch that someone has laid over ours stays.
-        classes = [entry for entry in self._classes if vars(entry[0]).get(entry[1]) is entry[3]]
-        self._lifted = True
+    def switched(self, *, lifted: bool) -> Iterator[None]:
+        before = self.lifted
+        self._switch(lifted)
         try:
-            for module, (originals, _) in self._modules.items():
-                vars(module).update(originals)
-            for owner, name, original, _ in classes:
-                setattr(owner, name, original)
             yield
         finally:
-            self._lifted = False
-            for module, (_, hooks) in self._modules.items():
-                vars(module).update(hooks)
-            for owner, name, _, value in classes:
-                setattr(owner, name, value)
+            self._switch(before)
+
+    def _switch(self, lifted: bool) -> None:
+        if lifted == self.lifted:
+            return
+        self.lifted = lifted
+        for module, (originals, hooks) in self._modules.items():
+            vars(module).update(originals if lifted else hooks)
+        for owner, name, original, hook in self._classes:
+            # A patch that someone has laid over ours stays.
+            if vars(owner).get(name) is (hook if lifted else original):
+                setattr(owner, name, original if lifted else hook)
 
     def _forget(self) -> None:
         self._modules, self._classes = {}, []

@@ -70,9 +70,13 @@ def _tape_custom_functions(watcher: Watcher, backend: PaddleBackend, patches: Pa
             layers = [item for item in args if isinstance(item, nn.Layer)]
             again = functools.partial(apply, cls)
             return watcher.call_model(again, cls.__name__, layers, args, kwargs)
-        result = original(*args, **kwargs)
-        if (tracer := backend.tracer) is not None and get_ident() == watcher.thread:
-            tracer.claim_custom(cls.__name__, args, result)
-        return result
+        if get_ident() != watcher.thread:
+            return original(*args, **kwargs)
+        if watcher.inside == REPLAY and cls.__name__ == "RecomputeFunction":
+            # Its backward pass would run inside another, where no node can be followed.
+            return args[0](*args[cls.forward.__code__.co_argcount - 1 :], **kwargs)
+        if backend.tracer is not None:
+            return backend.tracer.run_custom(cls, original, args, kwargs)
+        return original(*args, **kwargs)
 
     patches.replace(kind, "apply", classmethod(apply))

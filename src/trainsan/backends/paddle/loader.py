@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -107,14 +108,20 @@ def _read(fetcher: Fetcher, native: Any, keys: Any, delivery: Delivery) -> Any:
     return fetcher.collate_stream(items, delivery)
 
 
+def _dead(iterator: Any) -> list[Any]:
+    with suppress(AssertionError):  # a forked copy of the iterator can't ask
+        return [worker for worker in getattr(iterator, "_workers", ()) if worker.exitcode]
+    return []
+
+
 def _portable(error: Exception, worker: int | None) -> Exception:
     """An exception of the nearest built-in type, since the user's own may not unpickle."""
     text = "".join(traceback.format_exception(error))
     message = say("paddle.in_worker", kind=type(error).__name__, worker=worker, text=text)
     for kind in type(error).__mro__:
-        if kind.__module__ == "builtins" and not issubclass(kind, (UnicodeError, StopIteration)):
-            if issubclass(kind, Exception) and not hasattr(kind, "exceptions"):
-                return kind(_Verbatim(message))
+        plain = not issubclass(kind, (UnicodeError, StopIteration)) and "Group" not in kind.__name__
+        if kind.__module__ == "builtins" and plain and issubclass(kind, Exception):
+            return kind(_Verbatim(message))
     return RuntimeError(message)
 
 
@@ -196,8 +203,18 @@ class Loaders:
                 pass
             return data
 
+        def shut_down(iterator: Any, *args: Any) -> None:
+            """A worker that died may hold the queue's lock, and the others would wait for ever."""
+            workers = getattr(iterator, "_workers", ())
+            if iterator._shutdown or not _dead(iterator):
+                return kind._try_shutdown_all(iterator, *args)  # type: ignore[no-any-return]
+            kind._try_shutdown_all(iterator, 0.2)
+            for worker in workers:
+                worker.kill()
+            return None
+
         if kind not in self._subclasses:
-            members = {"__next__": __next__, "__module__": kind.__module__}
+            members = {"__next__": __next__, "_try_shutdown_all": shut_down}
             self._subclasses[kind] = type(kind.__name__, (kind,), members)
         return self._subclasses[kind]
 
@@ -234,8 +251,7 @@ class Loaders:
             finding = words.loader_error("stream", type(cause).__name__, text)
             sites.locate(finding, sites.of_error(cause))
             return Delivery(failure=finding)
-        dead = [worker for worker in getattr(iterator, "_workers", ()) if worker.exitcode]
-        if not dead or isinstance(error, StopIteration):
+        if isinstance(error, StopIteration) or not (dead := _dead(iterator)):
             return None
         records = flight.read_records(Path(self.session.options.workspace))
         record = next((r for r in records if r.cells[flight.PID] == dead[0].pid), None)

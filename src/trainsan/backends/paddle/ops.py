@@ -140,7 +140,9 @@ class Ops:
             name, options["axis"] = "cross_entropy" if args[3] else None, args[-1]
         elif len(args) > 1 and len(getattr(args[1], "shape", ())) not in (0, len(args[0].shape)):
             # The elementwise losses have no kernel of their own.
-            name = written_name(sites.capture(sys._getframe()))
+            site = sites.capture(sys._getframe())
+            in_layer = any(code is paddle.nn.MSELoss.forward.__code__ for code, _ in site)
+            name = "mse_loss" if in_layer else written_name(site)
             name = name if name in ELEMENTWISE else None
         else:
             name = None

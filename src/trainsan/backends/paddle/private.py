@@ -19,6 +19,7 @@ _PATHS = {
     "amp_level": "paddle.base.core:AmpLevel",
     "cpu_generator": "paddle.base.core:default_cpu_generator",
     "set_eval_frame": "paddle.base.core:set_eval_frame",
+    "skip_files": "paddle.base.core:eval_frame_skip_file_prefix",
     "creation": "paddle.tensor:creation",
     "to_tensor": "paddle.tensor.creation:_to_tensor_non_static",
     "get_item": "paddle:Tensor._getitem_dygraph",

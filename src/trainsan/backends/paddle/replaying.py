@@ -159,7 +159,7 @@ class Replayer:
 
     @contextmanager
     def tracing(self, trace: Trace) -> Iterator[None]:
-        with self._observing(tracer := Tracer(trace, self.module_stack)):
+        with self._observing(tracer := Tracer(trace, self.module_stack, self.debug)):
             try:
                 yield
             finally:

@@ -72,10 +72,8 @@ def run(call: Call) -> Result:
         return violation or []
     if violation and violation.fatal:  # some kernels would read or write out of bounds
         return violation
-    if (
-        call.kernel in guard_table.BY_COLUMNS
-        or ("." in call.kernel
-        and call.kernel not in _OPERATORS)
+    if call.kernel in guard_table.BY_COLUMNS or (
+        "." in call.kernel and call.kernel not in _OPERATORS
     ):
         raise ValueError(call.kernel)
     generator, device = private.cpu_generator(), paddle.get_device()

@@ -27,6 +27,7 @@ from trainsan.blame.samples import from_members
 from trainsan.blame.sites import Site
 from trainsan.findings import failures, nonfinite, violations
 from trainsan.findings.model import Finding
+from trainsan.rules.divergence import growth
 from trainsan.watching import flight
 from trainsan.watching.case import Case
 from trainsan.watching.failsafe import failsafe
@@ -70,6 +71,7 @@ class Executors:
         self._copies: dict[str, Any] = {}
         self._sound: dict[int, dict[str, Any]] = {}  # the latest feeds that ran well, by program
         self._tracer: Any = None
+        self._norms = History()  # of the weights, since no gradient leaves a run
 
     def install(self, patches: Patches) -> None:
         self._native = paddle.static.Executor.run
@@ -84,6 +86,7 @@ class Executors:
             if self.session.stopped and run.survey.weights:
                 self.session.defied()
             watcher.arm()
+            watcher.model_calls += 1
             with watcher.within(BUSY, flight.FORWARD):
                 safe = self._guard(run)
                 self._save(run)
@@ -222,6 +225,7 @@ class Executors:
         if survey.weights:
             history = session.histories.setdefault(id(None), History())
             history.add((session.step, losses[0] if losses else math.nan, math.nan))
+            self._norms.add((session.step, norm, norm))
         if skipped:
             run.restore()
         elif math.isfinite(norm + sum(losses)):
@@ -275,7 +279,7 @@ class Executors:
         if (origin := parts.origin(feeds)) is None:
             return None
         finding = dissection.describe(case, origin, parts.loss_is_finite)
-        if origin.leaf is None and harmed and (grown := divergence(case, None, [])):
+        if origin.leaf is None and harmed and (grown := self._grown(case)):
             grown.op = finding.op
             return self._place(case, grown, origin.path[0].place.site, run)
         self._place(case, finding, (), run)
@@ -296,10 +300,18 @@ class Executors:
         if not harmed or "replay" in self.session.off:
             return self._place(case, nonfinite.unexplained(not harmed, harmed), (), run)
         written = [(name, values_of(after[name])) for name in harmed]
-        finding = divergence(case, None, []) or nonfinite.update(
-            written, run.survey.optimizer, [], None
-        )
+        finding = self._grown(case) or nonfinite.update(written, run.survey.optimizer, [], None)
         return self._place(case, finding, run.survey.update_site, run)
+
+    def _grown(self, case: Case) -> Finding | None:
+        points = [point for point in self._norms.points() if math.isfinite(point[1])]
+        climb = growth([point[1] for point in points], [point[1] for point in self._norms.first])
+        if (finding := divergence(case, None, [])) or not climb:
+            return finding
+        step = points[climb.since][0]
+        note = say("paddle.weights_grew", step=step, start=climb.start, end=climb.end)
+        title, advice = say("nonfinite.divergence", step=step), say("nonfinite.divergence.help")
+        return Finding("divergence", "error", title, notes=[note], help=[advice])
 
     def _place(self, case: Case, finding: Finding, built: Site, run: _Run) -> Finding:
         if sites.has_user(built):

@@ -13,6 +13,7 @@ from paddle.optimizer import Optimizer
 
 from trainsan.backends.paddle import private, probes
 from trainsan.backends.paddle.backend import PaddleBackend, weights_of
+from trainsan.backends.paddle.kernels import Switchboard
 from trainsan.backends.paddle.replaying import BackwardReached
 from trainsan.blame import sites
 from trainsan.watching import flight
@@ -30,9 +31,11 @@ class _Dropped(BaseException):
 
 
 class Stepping:
-    def __init__(self, watcher: Watcher, backend: PaddleBackend, patches: Patches) -> None:
+    def __init__(
+        self, watcher: Watcher, backend: PaddleBackend, board: Switchboard, patches: Patches
+    ) -> None:
         self.watcher, self.backend, self.session = watcher, backend, watcher.session
-        self.patches = patches
+        self.board, self.patches = board, patches
         self.scaling = Scaling(watcher)
         self._hooked: set[type] = set()
 
@@ -80,6 +83,22 @@ class Stepping:
         free = watcher.inside in (FREE, COMPILED) and get_ident() == watcher.thread
         return free and paddle.in_dynamic_mode()
 
+    def _untranslated(self, hook: Hook) -> Hook:
+        """For a step under `to_static`, where the kernels' hooks are lifted that a replay needs."""
+
+        @functools.wraps(hook)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if not self.board.lifted:
+                return hook(*args, **kwargs)
+            translator = private.set_eval_frame(None)
+            try:
+                with self.board.switched(lifted=False):
+                    return hook(*args, **kwargs)
+            finally:
+                private.set_eval_frame(translator)
+
+        return wrapper
+
     def _unseen(self, function: Hook) -> Hook:
         """Keep the tape away from library code that touches every gradient."""
 
@@ -98,7 +117,7 @@ class Stepping:
         def backward(outputs: Any, seeds: Any, *args: Any) -> Any:
             return self._backward(outputs, seeds, lambda seeds: run(outputs, seeds, *args))
 
-        return backward
+        return self._untranslated(backward)
 
     def _hook_public_backward(self, run: Hook) -> Hook:
         @functools.wraps(run)
@@ -168,7 +187,7 @@ class Stepping:
                 watcher.steps.after_update(optimizer)
                 return result
 
-        return wrapper
+        return self._untranslated(wrapper)
 
     def _fit(self, optimizer: Any) -> bool:
         weights = weights_of(optimizer)
@@ -226,7 +245,7 @@ class Stepping:
                     watcher.steps.before_clearing(weights)
                 return clear(owner, *args, **kwargs)
 
-        return wrapper
+        return self._untranslated(wrapper)
 
     def _hook_scale(self, scale: Hook) -> Hook:
         @functools.wraps(scale)

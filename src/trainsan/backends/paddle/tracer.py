@@ -17,6 +17,7 @@ from trainsan.backends.paddle.kernels import OVERWRITING, Kernel, written_name
 from trainsan.blame import replay, sites
 from trainsan.blame.trace import Op, Operand, Place, Refusal, Trace
 from trainsan.bundle.call import Call, leaves, map_values
+from trainsan.watching.patches import Patches
 
 Run = Callable[[Kernel, tuple[Any, ...], dict[str, Any]], Any]
 _LEAF = "GradNodeAccumulation"
@@ -72,8 +73,11 @@ class _Forward:
 
 
 class Tracer(Protection):
-    def __init__(self, trace: Trace, module_stack: list[Any]) -> None:
+    def __init__(
+        self, trace: Trace, module_stack: list[Any], debug: Callable[[Exception], None]
+    ) -> None:
         super().__init__()
+        self._debug = debug
         self.trace = trace
         self._modules = module_stack
         self._forwards: dict[int, _Forward] = {}
@@ -116,8 +120,28 @@ class Tracer(Protection):
         self.claim([result, written], _Forward(None, place, kernel.key, args, kwargs, result))
         return result
 
-    def claim_custom(self, name: str, args: Any, result: Any) -> None:
-        self.claim(result, _Forward(None, self.place(name), name, args, {}, result))
+    def run_custom(self, kind: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The node of a `PyLayer` calls no post hook, so its context's `backward` is wrapped."""
+        contexts, written, patches = [], kind.forward, Patches()
+
+        def forward(context: Any, *given: Any, **options: Any) -> Any:
+            contexts.append(context)
+            return written(context, *given, **options)
+
+        patches.replace(kind, "forward", staticmethod(forward))
+        try:
+            result = apply(*args, **kwargs)
+        finally:
+            patches.undo()
+        name = kind.__name__
+        self.claim(result, _Forward(None, self.place(name), name, args, kwargs, result))
+        if nodes := [t.grad_fn for t in tensors.among(result) if not t.stop_gradient]:
+            backward, hook = (
+                contexts[0].backward,
+                self._post_hook(self._forwards[nodes[0].node_ptr()]),
+            )
+            contexts[0].backward = lambda *gradients: hook(backward(*gradients), None)
+        return result
 
     def claim(self, outputs: Any, forward: _Forward) -> None:
         """One call may make several nodes."""
@@ -144,7 +168,7 @@ class Tracer(Protection):
             yield
 
     def note_gradients(self, weights: Sequence[Any], gradients: Sequence[Any]) -> None:
-        """Gradients are summed out of sight, so a weight's is tied to those that were sent to it."""
+        """Gradients are summed out of sight, so a weight's is tied to those sent to it."""
         busy, self.busy = self.busy, True
         try:
             for weight, gradient in zip(weights, gradients, strict=True):
@@ -158,25 +182,26 @@ class Tracer(Protection):
             self.busy = busy
 
     def _post_hook(self, forward: _Forward) -> Callable[[Any, Any], Any]:
-        parents = [node and node.node_ptr() for node in forward.node.next_functions]
+        parents = [node.node_ptr() for node in forward.node.next_functions if node is not None]
 
         def hook(produced: Any, _: Any) -> Any:
             busy, self.busy = self.busy, True
             try:
                 self._produced(forward, parents, produced)
             except Exception as error:  # raising here would leave grad mode switched off
-                self.trace.framework.debug(error)  # type: ignore[attr-defined]
+                self._debug(error)
             finally:
                 self.busy = busy
             return produced
 
         return hook
 
-    def _produced(self, forward: _Forward, parents: list[int | None], produced: Any) -> None:
+    def _produced(self, forward: _Forward, parents: list[int], produced: Any) -> None:
         trace, made = self.trace, forward.place
-        for slot, gradient in enumerate(produced):
-            receivers = parents[slot : slot + 1] if len(parents) == len(produced) else parents
-            if gradient is None or not any(receivers) or tensors.is_finite(gradient):
+        gradients = [gradient for gradient in tensors.among(produced) if gradient._is_initialized()]
+        for slot, gradient in enumerate(gradients):
+            receivers = parents[slot : slot + 1] if len(parents) == len(gradients) else parents
+            if not receivers or tensors.is_finite(gradient):
                 continue
             inputs = [
                 Operand(op.output, op) for op in self._arriving.get(forward.node.node_ptr(), [])
@@ -194,13 +219,16 @@ class Tracer(Protection):
                     if results
                     else None
                 )
-            place = Place(made.name, made.site, made.module, True)
+            by_hand = trace.maker(gradient) if "PyLayer" in forward.node.name() else None
+            place = Place(
+                made.name, made.site, made.module, True, by_hand.place.site if by_hand else ()
+            )
             scalars = [x for x in _scalars(forward.args, forward.kwargs) if math.isfinite(x)]
             op = trace.note(
                 place, forward.kernel, inputs, scalars, tensors.dense(gradient).detach()
             )
             op.call = call
-            for receiver in filter(None, receivers):
+            for receiver in receivers:
                 self._arriving.setdefault(receiver, []).append(op)
 
 

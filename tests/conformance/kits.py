@@ -1,0 +1,116 @@
+"""The few things that a test script spells differently in each framework."""
+
+import numpy as np
+import pytest
+
+
+class Kit:
+    def loader(self, data, **options):
+        return self.io.DataLoader(self.dataset(data), **{"batch_size": 8, **options})
+
+    def dataset(self, data):
+        class Table(self.io.Dataset):
+            def __len__(self):
+                return len(data)
+
+            def __getitem__(self, index):
+                return data[index]
+
+        return Table()
+
+    def weights(self, model):
+        return {name: self.numpy(value) for name, value in model.state_dict().items()}
+
+
+class Torch(Kit):
+    name = "torch"
+
+    def __init__(self):
+        self.lib = torch = pytest.importorskip("torch")
+        self.nn, self.F, self.io = torch.nn, torch.nn.functional, torch.utils.data
+        self.Layer, self.BatchNorm, self.tensor = (
+            torch.nn.Module,
+            torch.nn.BatchNorm1d,
+            torch.tensor,
+        )
+        self.no_grad, self.seed, self.load = torch.no_grad, torch.manual_seed, torch.load
+        self.saved = ("model.pt", "optimizer.pt")
+        self.patched = [torch.nn.Module, torch.Tensor, torch.optim.Optimizer, self.io.DataLoader]
+
+    def sgd(self, model, rate=0.05):
+        return self.lib.optim.SGD(model.parameters(), rate)
+
+    def adam(self, model, epsilon=1e-8):
+        return self.lib.optim.Adam(model.parameters(), 0.01, eps=epsilon)
+
+    def clear(self, optimizer):
+        optimizer.zero_grad()
+
+    def numpy(self, tensor):
+        return tensor.detach().numpy().copy()
+
+    def assign(self, weight, array):
+        weight.data.copy_(self.tensor(array))
+
+    def ctc(self, scores, labels, frames, lengths):
+        return self.F.ctc_loss(scores.log_softmax(-1), labels, frames, lengths, zero_infinity=True)
+
+
+class Paddle(Kit):
+    name = "paddle"
+
+    def __init__(self):
+        self.lib = paddle = pytest.importorskip("paddle")
+        self.nn, self.F, self.io = paddle.nn, paddle.nn.functional, paddle.io
+        self.Layer, self.BatchNorm = paddle.nn.Layer, paddle.nn.BatchNorm1D
+        self.tensor, self.no_grad, self.seed = paddle.to_tensor, paddle.no_grad, paddle.seed
+        self.saved = ("model.pdparams", "optimizer.pdopt")
+        self.patched = [paddle.nn.Layer, paddle.Tensor, paddle.optimizer.Adam, paddle.io.DataLoader]
+        self.patched += [paddle._C_ops, paddle.tensor.math, paddle.autograd.PyLayer]
+
+    def load(self, path):
+        return self.lib.load(str(path))
+
+    def sgd(self, model, rate=0.05):
+        return self.lib.optimizer.SGD(rate, parameters=model.parameters())
+
+    def adam(self, model, epsilon=1e-8):
+        return self.lib.optimizer.Adam(0.01, epsilon=epsilon, parameters=model.parameters())
+
+    def clear(self, optimizer):
+        optimizer.clear_grad()
+
+    def numpy(self, tensor):
+        return tensor.numpy()
+
+    def assign(self, weight, array):
+        weight.set_value(array)
+
+    def ctc(self, scores, labels, frames, lengths):
+        return self.F.ctc_loss(scores, labels.astype("int32"), frames, lengths)
+
+
+def table(size=32, **changes):
+    """Samples of four positive features, a class below 3 and an id below 10."""
+    rng = np.random.default_rng(0)
+    columns = {
+        "x": rng.uniform(0.5, 1.5, (size, 4)).astype("float32"),
+        "y": rng.integers(0, 3, size),
+        "ids": rng.integers(0, 10, size),
+    }
+    for name, (index, value) in changes.items():
+        columns[name][index] = value
+    return list(zip(*columns.values(), strict=True))
+
+
+def train(kit, model, loss_of, data, optimizer=None, epochs=1, **options):
+    optimizer = optimizer or kit.sgd(model)
+    loader, losses = kit.loader(data, **options), []
+    for _ in range(epochs):
+        for batch in loader:
+            loss = loss_of(*batch)
+            loss.backward()
+            optimizer.step()
+            kit.clear(optimizer)
+            losses.append(loss.item())
+    return losses

@@ -1,0 +1,48 @@
+"""Running a function under `trainsan.watch` and reading what came of it."""
+
+import json
+import linecache
+from dataclasses import dataclass
+from typing import Any
+
+import trainsan
+
+
+@dataclass
+class Outcome:
+    findings: list
+    result: Any
+    error: Exception | None
+
+    @property
+    def only(self):
+        assert len(self.findings) == 1, (self.findings, self.error)
+        return self.findings[0]
+
+    def check(self, kind, *, line, op=None, samples=(), severity="error"):
+        """`line` is text on the line to blame."""
+        finding = self.only
+        assert (finding["kind"], finding["severity"]) == (kind, severity), finding
+        assert line in linecache.getline(finding["file"], finding["line"]), finding
+        assert op is None or finding["op"] in op.split(), finding
+        assert [(s["index"], s["confirmed"]) for s in finding["samples"]] == [
+            (index, True) for index in samples
+        ], finding
+        return finding
+
+    def clean(self):
+        if self.error is not None:
+            raise self.error
+        assert self.findings == []
+        return self.result
+
+
+def watched(folder, script, **options):
+    result = error = None
+    try:
+        with trainsan.watch(out=folder / "out", **options) as run:
+            result = script()
+    except Exception as raised:
+        error = raised
+    assert "switched off" not in json.dumps(json.loads((run.out / "report.json").read_text()))
+    return Outcome(run.findings, result, error)
