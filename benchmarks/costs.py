@@ -103,7 +103,7 @@ def to_finding(device):
         assert [sample["index"] for sample in run.findings[0]["samples"]] == [256 * 4 + 77]
         allowed = 30 * step + 2
         print(
-            f"fault to finding, {name}, batch of 256: {spent:.2f} s; 30 steps + 2 s is {allowed:.2f} s"
+            f"fault to finding, {name}, batch 256: {spent:.2f} s; 30 steps + 2 s is {allowed:.2f} s"
         )
 
 

@@ -68,7 +68,7 @@ def watch(
     try:
         yield run
     except BaseException as error:
-        failed = True
+        failed = isinstance(error, Exception) or bool(getattr(error, "code", None))
         if not isinstance(error, TrainingFault):
             attached.uncaught(error)
         raise
@@ -77,7 +77,7 @@ def watch(
             attached.close(failed=failed)
         finally:
             stalls = monitor.finish()
-            report = workspace.gather(options, failed=False)
+            report = workspace.gather(options, failed=failed)
             report.findings = merged(report.findings + stalls)
             run.findings += workspace.publish(options, report).to_json()["findings"]
 

@@ -57,10 +57,10 @@ def own_buffers(model, x):
 
 
 def toggling(model, x, y):
-    model.eval()
-    first = model(x)
+    trained = model.train()(x)
+    frozen = model.eval()(x)
     model.train()
-    return F.mse_loss(model(x), first) + F.cross_entropy(first, y)
+    return F.mse_loss(trained, frozen) + F.cross_entropy(frozen, y)
 
 
 def assigning(model, x, y):

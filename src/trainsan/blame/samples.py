@@ -24,7 +24,7 @@ class Blame:
     places: list[int] = field(default_factory=list)  # in the sampler's order
     rows: dict[int, int] = field(default_factory=dict)  # the row of each place, where known
     confirmed: bool = False
-    by_chance: bool = False  # the fault went away with other random numbers
+    by_chance: bool = False  # the fault went away with other random numbers and stand-ins
     out_of_time: bool = False
 
 
@@ -71,7 +71,7 @@ def _try(
         if time.monotonic() > deadline:
             raise OutOfTime
         try:
-            change = swap.change(keep)
+            change = swap.change(keep, seed or 0)
             change.seed = seed
             return experiment(change)
         except Exception as error:
@@ -82,7 +82,8 @@ def _try(
         return None
     if not find_guilty(size, faults, found):
         return Blame()  # the batch is at fault as a whole
-    # A fault that dropout causes in a sound sample does not come back with other random numbers.
+    # A sound sample may be found because of its dropout mask, or because it took the place of a
+    # stand-in that the batch needed. Neither comes back when the trial is varied.
     first, second, third = _SEEDS
     again = faults(found, first)
     if again != faults(found, second):

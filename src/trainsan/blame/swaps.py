@@ -16,11 +16,13 @@ from trainsan.blame.tape import Entry, Leaf
 
 _FROM_PYTHON = ("tensor", "as_tensor", "asarray", "to_tensor")
 _IN_BATCH_TRIES = 6
+# Keeps these members and replaces the others. The number turns the stand-ins to other places.
+Keep = Callable[[Sequence[int], int], Change]
 
 
 @dataclass
 class Swap:
-    change: Callable[[Sequence[int]], Change]  # keeps these members and replaces the others
+    change: Keep
     by_row: bool  # its members are rows of the collated batch, not samples in the sampler's order
 
 
@@ -28,7 +30,7 @@ def swaps(replay: Replay, batch: Batch) -> Iterator[Swap]:
     """The best first. One is of use only if the step is sound with every member replaced."""
     source, size = batch.source, len(batch.indices)
     linked = [leaf for leaf in replay.leaves if leaf.batch is batch]
-    donors = source.donors(batch) if source and linked else []
+    donors = source.donors(batch) if source and (linked or batch.lists) else []
     if source and donors and (items := source.reread(batch)) is not None:
         for others in donors:
             yield Swap(_collating(replay.framework, batch, source, items, others), by_row=False)
@@ -74,8 +76,8 @@ def _starts_with(padded: Any, single: Any) -> bool:
     return bool(np.array_equal(corner, single, equal_nan=single.dtype.kind == "f"))
 
 
-def _cycled(items: Sequence[Any], size: int) -> list[Any]:
-    return [items[place % len(items)] for place in range(size)]
+def _cycled(items: Sequence[Any], size: int, turn: int = 0) -> list[Any]:
+    return [items[(place + turn) % len(items)] for place in range(size)]
 
 
 def _fields(framework: Framework, data: Any) -> dict[tree.Path, Any]:
@@ -100,11 +102,9 @@ def _batch_axis(shape: Sequence[int], size: int) -> int | None:
 
 def _collating(
     framework: Framework, batch: Batch, source: Source, items: list[Any], donors: list[Any]
-) -> Callable[[Sequence[int]], Change]:
-    spare = _cycled(donors, len(items))
-
-    def change(keep: Sequence[int]) -> Change:
-        kept = set(keep)
+) -> Keep:
+    def change(keep: Sequence[int], turn: int) -> Change:
+        kept, spare = set(keep), _cycled(donors, len(items), turn)
         mixed = [item if place in kept else spare[place] for place, item in enumerate(items)]
         fields = _fields(framework, source.collate(mixed, batch))
 
@@ -124,7 +124,7 @@ def _swapping_rows(
     spare: dict[tree.Path, Any] | None,
     donors: Sequence[int],
     guess: bool,
-) -> Callable[[Sequence[int]], Change]:
+) -> Keep:
     """Take replacement rows from the fields `spare`, or else from the batch itself.
 
     With `guess`, any data whose first axis is as long as the batch is taken for one of its fields.
@@ -132,9 +132,12 @@ def _swapping_rows(
     size = len(batch.indices)
     offset = 0 if spare is None else size
 
-    def change(keep: Sequence[int]) -> Change:
+    def change(keep: Sequence[int], turn: int) -> Change:
         kept = set(keep)
-        rows = [r if r in kept else offset + donor for r, donor in enumerate(_cycled(donors, size))]
+        rows = [
+            r if r in kept else offset + donor
+            for r, donor in enumerate(_cycled(donors, size, turn))
+        ]
         swapped: set[Leaf | Entry] = set()
 
         def edit(maker: Leaf | Entry, tensor: Tensor) -> Tensor:

@@ -65,6 +65,7 @@ class Entry:
         *(
             "fed",
             "oldest",
+            "reading",
             "parents",
             "seq",
             "site",
@@ -86,6 +87,7 @@ class Entry:
     parents: list[Entry]
     leaves: list[Leaf]
     batch: Batch | None
+    reading: tuple[Any, Any] | None  # the dataset and index, if it ran inside `__getitem__`
     seq: int
     tick: int
     oldest: int  # the tick of its oldest ancestor
@@ -161,7 +163,7 @@ class Tape:
         entry = self._entry = Entry()
         entry.call, entry.name, entry.site, entry.state = call, name, site, state
         entry.models, entry.mark, entry.writes, entry.fed = models, None, False, False
-        entry.parents, entry.leaves = [], []
+        entry.parents, entry.leaves, entry.reading = [], [], None
         entry.tick = entry.oldest = self._tick
         entry.updates = self._updates
         entry.learned = entry.smooth = bool(models)

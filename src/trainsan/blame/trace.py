@@ -14,7 +14,7 @@ from trainsan.blame.sites import Site
 from trainsan.rules.values import Values
 
 if TYPE_CHECKING:
-    from trainsan.blame.tape import Leaf
+    from trainsan.blame.tape import Entry, Leaf
 
 
 @dataclass
@@ -49,6 +49,7 @@ class Op:
     rows: list[int]  # where its output is bad, along the first axis
     # From the wanted elements of the output (None: all bad ones) to those of the inputs.
     narrow: Callable[[Any], list[tuple[Operand, Any]]] | None = None
+    entry: Entry | None = None
     call: Any = None  # how to run it alone, kept where it may be an origin
 
     @property
@@ -109,7 +110,7 @@ class Trace:
         rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(1)).tolist()
         rows = rows if len(out.shape) else []
         values = Values.of(array, self.framework.describe(out))
-        op = Op(place, kernel, inputs, values, list(scalars), rows)
+        op = Op(place, kernel, inputs, values, list(scalars), rows, entry=self.framework.replayed)
         # Holding the tensor keeps its memory, and so its key, from going to another.
         self._makers[self.framework.storage_key(out)] = (op, out)
         self.latest = op

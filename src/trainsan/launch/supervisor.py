@@ -14,6 +14,7 @@ from trainsan.findings.merging import merged
 from trainsan.launch import deaths
 from trainsan.launch.signals import Relay
 from trainsan.report.document import STOP_STATUS, Report
+from trainsan.report.terminal import tell
 from trainsan.watching import workspace
 from trainsan.watching.options import VARIABLE, Options
 from trainsan.watching.stalls import StallMonitor, signalled_dump
@@ -53,6 +54,9 @@ def supervise(command: list[str], options: Options) -> Report:
         report.findings = merged(report.findings)
         errors = [finding for finding in report.findings if finding.severity == "error"]
         ended = any(failed or finding.action == "stopped" for finding in errors)
+        if report.watched.pop("stops_for_other_ranks", 0) and not errors:
+            tell(say("run.other_rank"))
+            ended = True
         report.exit_status = STOP_STATUS if ended else status
         report.command = command[:1] if options.no_data else command
         return report

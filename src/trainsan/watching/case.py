@@ -98,7 +98,9 @@ class Case:
         if (batch := blame.batch) is None:
             return
         feed = batch.source if isinstance(batch.source, Feed) else None
-        for place in blame.places:
+        # A sampler may draw the same sample twice.
+        places = list({_plain(batch.indices[p]): p for p in reversed(blame.places)}.values())[::-1]
+        for place in places:
             sample = feed.sample(batch, place) if feed else Sample(_plain(batch.indices[place]))
             sample.row, sample.batch_size = blame.rows.get(place), len(batch.indices)
             sample.confirmed = blame.confirmed
@@ -106,7 +108,7 @@ class Case:
             finding.samples.append(sample)
         if self.session.options.no_data:
             return
-        detailed = blame.places[:_DETAILED_SAMPLES]
+        detailed = places[:_DETAILED_SAMPLES]
         items = feed.details(batch, detailed, finding.samples) if feed else {}
         for place, sample in zip(detailed, finding.samples, strict=False):
             if place in items:

@@ -8,11 +8,13 @@ import os
 import reprlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from trainsan.blame import sites
+from trainsan.findings.model import Sample
 
 _RECORD = 200
 _repr = reprlib.Repr()
@@ -71,6 +73,29 @@ def locate(dataset: Any, index: Any) -> tuple[Any, Any, str | None]:
             index = plain_index(table[index])
         way.append(f"datasets[{part}]")
     return dataset, index, f"{type(dataset).__name__}[{index}] in {'.'.join(way)}" if way else None
+
+
+def being_read(frames: Iterable[FrameType]) -> tuple[Any, Any] | None:
+    """The dataset and index of the outermost `__getitem__` among frames, given innermost first."""
+    found = None
+    for frame in frames:
+        code = frame.f_code
+        if code.co_name == "__getitem__" and code.co_argcount == 2:
+            dataset, index = (frame.f_locals.get(name) for name in code.co_varnames[:2])
+            is_own = sites.owner(code.co_filename) == sites.USER and hasattr(dataset, "__len__")
+            if unwrap(dataset)[0] is dataset and (is_own or _is(dataset, "Dataset")):
+                found = dataset, plain_index(index)
+    return found
+
+
+def lone_sample(dataset: Any, index: Any, evidence: str, *, no_data: bool) -> list[Sample]:
+    """The sample that a script was reading without a loader; none for a slice or a list."""
+    if type(index) not in (int, str):
+        return []
+    sample = Sample(index, None, True, evidence, type(dataset).__name__, length(dataset))
+    if not no_data:
+        sample.file, sample.record = raw_record(dataset, index)
+    return [sample]
 
 
 def raw_record(dataset: Any, index: Any) -> tuple[str | None, str | None]:

@@ -5,16 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from trainsan.blame import sites
 from trainsan.findings import failures as words
 from trainsan.findings.errors import TrainingFault
-from trainsan.findings.model import Finding, Sample
+from trainsan.findings.model import Finding
 from trainsan.watching import datasets, flight, postmortem
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.failures import causes
-from trainsan.watching.fetching import label_of
 from trainsan.watching.session import Session
 from trainsan.watching.watcher import Watcher
 from trainsan.wording import say
@@ -54,29 +52,16 @@ class Endings:
 
     def _in_dataset(self, error: BaseException) -> Finding | None:
         """A dataset that the script reads by itself, perhaps in a thread of its own."""
-        for level in reversed(sites.unwound(error.__traceback__)):
-            code, variables = level.tb_frame.f_code, level.tb_frame.f_locals
-            if code.co_name != "__getitem__" or code.co_argcount != 2:
-                continue
-            dataset, index = (variables.get(name) for name in code.co_varnames[:2])
-            is_own = sites.owner(code.co_filename) == sites.USER and hasattr(dataset, "__len__")
-            if datasets.unwrap(dataset)[0] is dataset and (is_own or _is_dataset(dataset)):
-                return self._unreadable(error, dataset, datasets.plain_index(index))
-        return None
-
-    def _unreadable(self, error: BaseException, dataset: Any, index: Any) -> Finding:
+        frames = (level.tb_frame for level in sites.unwound(error.__traceback__))
+        if (reading := datasets.being_read(frames)) is None:
+            return None
         no_data = self.session.options.no_data
         finding = words.loader_error("sample", type(error).__name__, "" if no_data else str(error))
         sites.locate(finding, sites.of_error(error))
-        if type(index) in (int, str):
-            label = label_of(dataset, stream=False)
-            sample = Sample(
-                index, None, True, say("policy.evidence.raised"), label["name"], label["size"]
-            )
-            if not no_data:
-                sample.file, sample.record = datasets.raw_record(dataset, index)
-                sample.file = sample.file or datasets.file_of_error(error)
-            finding.samples.append(sample)
+        evidence = say("policy.evidence.raised")
+        finding.samples = datasets.lone_sample(*reading, evidence, no_data=no_data)
+        for sample in [] if no_data else finding.samples:
+            sample.file = sample.file or datasets.file_of_error(error)
         return finding
 
     def _known(self, error: BaseException) -> Finding | None:
@@ -90,7 +75,3 @@ class Endings:
                 sites.locate(finding, sites.of_error(error))
                 return finding
         return None
-
-
-def _is_dataset(item: Any) -> bool:
-    return any(kind.__name__ == "Dataset" for kind in type(item).__mro__)

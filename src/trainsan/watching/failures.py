@@ -72,8 +72,8 @@ class Failures:
         if isinstance(error, TrainingFault) or (self.last and self.last.matches(error)):
             return
         kind = hit.violation.kind if hit else self.backend.classify(error)
-        if kind is None:
-            return
+        if kind is None or (entry is not None and entry.reading):
+            return  # a dataset's exception is the loader's, whatever op raised it
         site = sites.of_error(error) + sites.capture(sys._getframe())
         message = self.quote(error)
         if hit is not None:
@@ -146,9 +146,25 @@ class Failures:
     @failsafe("failures")
     def at_exit(self) -> None:
         """The script caught it and is ending. The supervisor knows whether that is a failure."""
+        if self.last is None:
+            self._quit_at_bad_step()
         if self.last is not None and self.last.finding.kind != "out-of-memory":
             self._complete(self.last, iter(()))
             self.session.pending = [self.last.finding]
+
+    def _quit_at_bad_step(self) -> None:
+        """A script's own check may end the run at a NaN, and say nothing of where it came from."""
+        watcher, steps = self.watcher, self.watcher.steps
+        explained = self.session.stopped or any(
+            f.severity == "error" for f in self.session.findings
+        )
+        if explained or not watcher.armed or not watcher.is_free() or steps.response.given_up:
+            return
+        with steps.response.diagnosing() as case:
+            if (root := steps.unfinished()) and (finding := Inquiry(case).of_root(root, None)):
+                finding.step = root.step
+                case.release_frames()
+                self.last = Failure(SystemExit, "", finding, case=case)
 
     def _hold(self, failure: Failure) -> None:
         self.last, finding = failure, failure.finding
@@ -189,6 +205,9 @@ class Failures:
         root, finding = failure.root, failure.finding
         if (entry := failure.entry or (root.entry if root else None)) is None:
             return None
+        if finding.kind == "nonfinite-forward" and root is not None:  # anomaly mode
+            root.values = self.backend.read(root.losses)
+            return Inquiry(case).of_root(root, None)
         if finding.kind == "nonfinite-forward":
             return Inquiry(case).of_refusal(entry)
         replay, trace = Replay(self.backend, entry), Trace(self.backend)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from trainsan.blame import sites
 from trainsan.blame.protocol import Tensor
 from trainsan.blame.sites import Site
 from trainsan.blame.tape import Entry
-from trainsan.watching import flight
+from trainsan.watching import datasets, flight
 from trainsan.watching.failsafe import failsafe
 
 if TYPE_CHECKING:
@@ -51,6 +53,7 @@ class LooseOps:
         self.session = watcher.session
         self.backend = watcher.backend
         self.tape = watcher.tape
+        self._in_dataset: dict[int, bool] = {}
 
     def run(
         self,
@@ -128,7 +131,9 @@ class LooseOps:
             if role.writes:
                 watcher.steps.gradient_writer = site
             return None
-        writes = role.writes or bool(kwargs and (kwargs.get("inplace") or "out" in kwargs))
+        writes = role.writes or bool(
+            kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)
+        )
         is_tensor = isinstance(target, backend.tensor_type)
         if role.name == "grad":
             watcher.steps.before_grad_call()
@@ -145,6 +150,8 @@ class LooseOps:
         self.session.flight.cells[flight.PROGRESS] += 1
         state = backend.call_state(random=role.random)
         entry = tape.begin(function, role.name, args, kwargs, site, state)
+        if not entry.learned and site[-1][0].co_name != "<module>":
+            entry.reading = self._reading(site)
         if role.random:
             entry.mark = backend.before_random(kwargs)
         if writes:
@@ -153,6 +160,15 @@ class LooseOps:
         if role.loss:
             watcher.guards.misuse.check(role.name, args, kwargs, site)
         return entry
+
+    def _reading(self, site: Site) -> tuple[Any, Any] | None:
+        """The stack is searched only from places that were once seen inside a dataset."""
+        key = id(site[-1][0])
+        if not self._in_dataset.get(key, True):
+            return None
+        found = datasets.being_read(sites.stack(sys._getframe()))
+        self._in_dataset.setdefault(key, found is not None)
+        return found
 
     def _worth_taping(self, role: Role, target: Tensor) -> bool:
         name, steps = role.name, self.watcher.steps

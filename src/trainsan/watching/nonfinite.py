@@ -20,6 +20,7 @@ from trainsan.blame.trace import Op, Operand, Trace
 from trainsan.findings import nonfinite as words
 from trainsan.findings.model import Finding, Hop
 from trainsan.rules.values import Values
+from trainsan.watching import datasets
 from trainsan.watching.case import Case, Reached
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.feed import Feed
@@ -215,6 +216,11 @@ class Inquiry:
             if inner := sites.place(first.place.inner):
                 finding.notes.append(say("nonfinite.inner", file=inner[0], line=inner[1]))
 
+        if origin.leaf is None and first and first.entry and first.entry.reading:
+            finding.kind, finding.rows = "nonfinite-input", []
+            why, no_data = say("policy.evidence.holds"), self.session.options.no_data
+            finding.samples = datasets.lone_sample(*first.entry.reading, why, no_data=no_data)
+            return finding
         blame = case.blame(replay, found.experiment)
         evidence = "finite_without"
         if blame.batch is None and leaf is not None and leaf.batch is not None:

@@ -105,6 +105,8 @@ class Session:
         """Without a finding, this rank stops for a fault on another."""
         if finding is None:
             self.stopped = TrainingFault(say("run.other_rank"))
+            self.counts["stops_for_other_ranks"] += 1
+            self.save()
         else:
             finding.severity, finding.action = "error", "stopped"
             self.record(finding)

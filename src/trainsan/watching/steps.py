@@ -54,6 +54,7 @@ class Steps:
         self._inspected: Root | None = None
         self._attempts: deque[bool] = deque(maxlen=_ATTEMPTS)  # True where passed over
         self._passed_over: Root | None = None
+        self._passed_over_at = -1
         self._manual: list[Tensor] | None = None  # the weights that a hand-written update writes
 
     # Forward
@@ -205,6 +206,17 @@ class Steps:
         if len(latest) >= 5 and sum(latest) >= _NEARLY_ALL * len(latest) and self._passed_over:
             self.response.never_trains(self._passed_over, sum(latest), len(latest))
 
+    def unfinished(self) -> Root | None:
+        """The latest step, if it was bad and nothing has followed: the script may have quit at it."""
+        backend = self.backend
+        for root in [r for r in (self._inspected, *self.roots) if r and r.entry and not r.spent]:
+            root.values = backend.read(root.losses)
+            gradients = map(backend.gradient, self._weights() if root in self.roots else ())
+            bad = (not backend.is_finite(g) for g in gradients if g is not None)
+            if not math.isfinite(sum(root.values)) or any(bad):
+                return root
+        return self._passed_over if self._passed_over_at == self.watcher.model_calls else None
+
     # The check
 
     def _check(self, trip: Trip) -> bool:
@@ -265,7 +277,7 @@ class Steps:
         self.session.flight.cells[flight.STEP] += 1
         self.writers = []
         self._attempts.append(True)
-        self._passed_over = root
+        self._passed_over, self._passed_over_at = root, self.watcher.model_calls
         passed = sum(self._attempts)
         if root and len(self._attempts) == _ATTEMPTS and passed >= _NEARLY_ALL * _ATTEMPTS:
             self._attempts.clear()

@@ -20,7 +20,7 @@ TEXT = {
     "evidence.raised": "reading it raised",
     "evidence.died": "the worker died while reading it",
     "evidence.collates_without": "the batch collates without it",
-    "by_chance": "no sample is to blame: the fault goes away with other random numbers (dropout)",
+    "by_chance": "no sample is to blame: the fault follows chance, such as dropout, or the batch",
     "out_of_time": "the time budget ran out before every sample was tested: see --time-budget",
     "in_flight": "the batch in flight held samples {indices}",
     "no_bundle": "no bundle was written: {reason}",

@@ -107,6 +107,8 @@ class Replayer:
             if "torch._dynamo" in sys.modules:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(torch.inference_mode(False))
+            if torch.is_anomaly_enabled():
+                stack.enter_context(torch.autograd.set_detect_anomaly(False))
             stack.enter_context(self.autocast({}))
             if protect:
                 from trainsan.backends.torch.tracer import Protection
