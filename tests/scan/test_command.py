@@ -4,8 +4,8 @@ import json
 import textwrap
 
 import pytest
-
 from runs import Outcome, cli, write_script
+
 from trainsan.report.exclusions import read_exclusions
 
 HEAD = """
@@ -48,7 +48,7 @@ def test_every_cause_in_every_loader_is_listed_and_nothing_is_saved(tmp_path):
         tmp_path,
         """
         import atexit, pathlib
-        y[[3, 130, 131, 298, 350]] = torch.tensor([7, 3, -1, 9, 3])
+        y[[3, 130, 131, 240, 298, 350]] = torch.tensor([7, 3, -1, 7, 9, 3])
         x[[4, 200, 390], 1] = float("nan")
 
         class Rows(Dataset):
@@ -86,7 +86,7 @@ def test_every_cause_in_every_loader_is_listed_and_nothing_is_saved(tmp_path):
         """,
     )
     assert by_kind(outcome) == {
-        "label-out-of-range": [3, 130, 131, 298, 350],
+        "label-out-of-range": [3, 130, 131, 240, 298, 350],
         "nonfinite-input": [4, 200, 390],
         "loader-error": [77, 150, 320],
     }
@@ -99,7 +99,8 @@ def test_every_cause_in_every_loader_is_listed_and_nothing_is_saved(tmp_path):
         (20, True),
     ]
     assert loaders[0]["learned"] > 150
-    assert len(read_exclusions(outcome.out / "exclude.txt").of("Rows", 400)) == 11
+    assert "a value that the op has refused in another sample" in outcome.stderr
+    assert len(read_exclusions(outcome.out / "exclude.txt").of("Rows", 400)) == 12
     assert (outcome.out / "report.html").exists()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["best.pt", "out", "train.py"]
     assert (tmp_path / "best.pt").read_text() == "good weights"

@@ -5,7 +5,8 @@ A contract only ever lets a batch pass. One that it can't vouch for goes to the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -14,93 +15,16 @@ import numpy as np
 
 from trainsan.blame import tree
 from trainsan.blame.protocol import Array, Framework
+from trainsan.findings.model import Finding
 from trainsan.rules.bounds import Range
 from trainsan.rules.ctc import Alignment
 from trainsan.rules.envelope import Envelope
+from trainsan.scan.fields import ALL, SHIFTED, Fields, Part
 from trainsan.watching.backend import Demand
 from trainsan.wording import say
 
 _LESSONS = 2  # batches that must teach the same, before anything is taken as learned
-_COLUMNS = 64
 _MOST_FORMS = 10_000
-_ALL, _SHIFTED = -1, -2
-Part = tuple[tree.Path, int]  # a field, or one column of it
-
-
-class Fields:
-    """The numbers in one collated batch."""
-
-    def __init__(self, framework: Framework, data: Any) -> None:
-        self._framework = framework
-        self.integers: dict[tree.Path, Array] = {}
-        self.floats: dict[tree.Path, Any] = {}  # left where they are: images are large
-        self.opaque = False  # it holds text or objects, of which the script may make anything
-        self.finite = True
-        form: list[Any] = []
-        kind, skipped = framework.tensor_type, None
-        for path, part in tree.walk(data, kind):
-            if skipped is not None and path[: len(skipped)] == skipped:
-                continue
-            if type(part) in (list, tuple) and part and _is_number(part[0]):
-                if all(map(_is_number, part)):
-                    part, skipped = np.asarray(part), path
-            elif _is_number(part):
-                part = np.asarray(part)
-            if isinstance(part, kind):
-                form.append((path, framework.describe(part)))
-                self._add(path, part, framework.is_float(part))
-            elif isinstance(part, np.ndarray) and part.dtype.kind in "fiub":
-                form.append((path, part.dtype, part.shape))
-                self._add(path, part, part.dtype.kind == "f")
-            else:
-                form.append((path, type(part)))
-                self.opaque |= isinstance(part, (str, bytes, np.ndarray))
-        self.form = tuple(form)
-
-    def _add(self, path: tree.Path, part: Any, is_float: bool) -> None:
-        if not is_float:
-            self.integers[path] = self._framework.to_host(part)
-            return
-        self.floats[path] = part
-        if isinstance(part, np.ndarray):
-            self.finite &= bool(np.isfinite(part).all())
-        else:
-            self.finite &= self._framework.is_finite(part)
-
-    def get(self, part: Part) -> Array:
-        path, column = part
-        whole = self.integers.get(path)
-        whole = self._framework.to_host(self.floats[path]) if whole is None else whole
-        return whole if column < 0 else whole[..., column]
-
-    def holding(self, values: Array, ignore: int | None) -> frozenset[Part]:
-        """The parts that hold just these values, in any order."""
-        wanted = _sorted(values, ignore)
-        return frozenset(
-            part
-            for part, held in self._candidates(values.size)
-            if np.array_equal(_sorted(held, ignore), wanted)
-        )
-
-    def equal_to(self, values: Array) -> frozenset[Part]:
-        parts = (part for part, held in self._candidates(values.size) if part[1] != _SHIFTED)
-        return frozenset(p for p in parts if np.array_equal(self.get(p).ravel(), values.ravel()))
-
-    def _candidates(self, size: int) -> Iterator[tuple[Part, Array]]:
-        for path, field in (self.integers | self.floats).items():
-            shape = tuple(field.shape)
-            count = int(np.prod(shape))
-            if count == size:
-                yield (path, _ALL), self.get((path, _ALL))
-            if len(shape) < 2 or shape[-1] < 2:
-                continue
-            rows = count // shape[-1]
-            if size in (count, count - rows):  # a language model's inputs and targets
-                whole = self.get((path, _ALL))
-                yield (path, _SHIFTED), whole[..., 1:]
-                yield (path, _SHIFTED), whole[..., :-1]
-            if rows == size and shape[-1] <= _COLUMNS:
-                yield from (((path, n), self.get((path, n))) for n in range(shape[-1]))
 
 
 @dataclass(frozen=True)
@@ -191,16 +115,21 @@ class Contract:
     def __init__(self) -> None:
         self.ops: set[str] = set()
         self._lessons: dict[Any, _Lesson] = {}
-        self._envelopes: dict[tree.Path, Envelope] = {}
+        self._envelopes: dict[tree.Path, Envelope] = defaultdict(Envelope)
+        self._precedents: dict[tuple[Any, ...], Finding] = {}  # by the bounds and the bad value
 
     def learn(self, fields: Fields, clauses: list[Clause] | None) -> None:
         """The script has used this batch. Without clauses, it made too many demands to follow."""
         self.ops.update(clause.op for clause in clauses or ())
-        if not fields.finite or any(clause.demand.check(np.asarray) for clause in clauses or ()):
+        lesson = self._lessons.get(fields.form)
+        if fields.finite and not any(clause.demand.check(np.asarray) for clause in clauses or ()):
+            for path, values in fields.integers.items():
+                self._envelopes[path].admit(np.atleast_1d(values))
+        elif not clauses or not all(clause.operands[0].parts for clause in clauses):
+            return  # a bad value may have spoilt the operands that follow from it
+        elif lesson is not None and _agreed(lesson.clauses, clauses) is None:
             return
-        for path, values in fields.integers.items():
-            self._envelopes.setdefault(path, Envelope()).admit(np.atleast_1d(values))
-        if (lesson := self._lessons.get(fields.form)) is None:
+        if lesson is None:
             if len(self._lessons) < _MOST_FORMS:
                 self._lessons[fields.form] = _Lesson(clauses)
             return
@@ -222,11 +151,35 @@ class Contract:
         parts = {part for c in lesson.clauses for operand in c.operands for part in operand.parts}
         for path, values in fields.integers.items():
             # A field that reaches no guard as it is may still index something, such as a list.
-            bounded = (path, _ALL) in parts or (path, _SHIFTED) in parts
+            bounded = (path, ALL) in parts or (path, SHIFTED) in parts
             familiar = bounded or self._envelopes[path].holds(np.atleast_1d(values))
             if not familiar and values.tolist() != list(indices):
                 return None
         return True
+
+    def offences(self, fields: Fields, size: int) -> dict[int, list[tuple[Any, ...]]]:
+        """By row, the values that break a bound, in the fields that have one row for a sample."""
+        lesson = self._lessons.get(fields.form)
+        found: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+        for clause in (lesson and lesson.clauses) or ():
+            (part, *others), demand = clause.operands[0].parts or [None], clause.demand
+            if part is None or others or part[1] == SHIFTED or not isinstance(demand, Range):
+                continue
+            if part[0] not in fields.integers or len(values := fields.get(part)) != size:
+                continue
+            violation = replace(demand, values=values).check(np.asarray)
+            for row in violation.rows if violation else ():
+                if broken := replace(demand, values=values[row]).check(np.asarray):
+                    found[row] += [(part, *clause.bounds, value) for value in broken.values]
+        return found
+
+    def set_precedent(self, offences: list[tuple[Any, ...]], finding: Finding) -> None:
+        """The script's own step has failed for a sample with just this offence."""
+        if len({offence[-1] for offence in offences}) == 1:
+            self._precedents |= dict.fromkeys(offences, finding)
+
+    def precedent(self, offences: list[tuple[Any, ...]]) -> Finding | None:
+        return next(filter(None, map(self._precedents.get, offences)), None)
 
     def described(self) -> list[str]:
         learned = (x.clauses or () for x in self._lessons.values() if x.taught >= _LESSONS)
@@ -239,14 +192,6 @@ def _agreed(first: list[Clause] | None, second: list[Clause] | None) -> list[Cla
         return None
     clauses = [clause for a, b in zip(first, second, strict=True) if (clause := a.agreed(b))]
     return clauses if len(clauses) == len(first) else None
-
-
-def _is_number(item: Any) -> bool:
-    return isinstance(item, (int, float, np.integer, np.floating))
-
-
-def _sorted(values: Array, ignore: int | None) -> Array:
-    return np.sort(values.ravel() if ignore is None else values[values != ignore])
 
 
 def _name(part: Part) -> str:

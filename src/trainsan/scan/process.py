@@ -9,11 +9,12 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import get_ident
 from typing import Any, NoReturn
 
-from trainsan.findings.merging import absorb
+from trainsan.findings.merging import absorb, same_fault
 from trainsan.findings.model import Finding
 from trainsan.report.document import STOP_STATUS
 from trainsan.scan import surroundings
@@ -61,6 +62,7 @@ class Process:
         self.overlay.install()
         self._saved_at = 0.0
         patches.replace(self.session, "record", self._noticed)
+        patches.replace(self.session, "twin", self._twin)
         patches.wrap(attachment, "uncaught", self._hook_uncaught)
         patches.wrap(self.session, "close", self._hook_close)
         patches.replace(Case, "save_weights", lambda *_: None)  # they have not been trained
@@ -79,10 +81,12 @@ class Process:
         finding.rank, finding.step, finding.trainer_step = session.rank, None, None
         for sample in finding.samples:  # the batches of a scan are not those of a run
             sample.row = sample.batch_size = None
-        if (twin := session.twin(finding)) is None:
+        if (twin := self._twin(finding)) is None:
             session.findings.append(finding)
         else:
             absorb(twin, finding)
+            twin.action = twin.action or finding.action
+            twin.severity = "error" if finding.severity == "error" else twin.severity
         if twin is None or time.monotonic() > self._saved_at + _SAVE_EVERY:
             session.save()
             self._saved_at = time.monotonic()
@@ -117,6 +121,13 @@ class Process:
 
     def _coverages(self) -> list[Coverage]:
         return [coverage for scanner in self.scanners.values() for coverage in scanner.coverages]
+
+    def _twin(self, finding: Finding) -> Finding | None:
+        """One cause is an error in training and a warning in evaluation."""
+        earlier = self.session.findings
+        return next(
+            (f for f in earlier if same_fault(f, replace(finding, severity=f.severity))), None
+        )
 
     def _noticed(self, finding: Finding) -> Finding:
         for scanner in self.scanners.values():

@@ -163,6 +163,7 @@ class Scanner:
 
     def _backward(self, *_: Any) -> None:
         self.process.overlay.sealed = True
+        self.trials.working_on(None)
         self._count_step()
 
     def _withholding(self, check: Callable[..., bool]) -> Callable[..., bool]:

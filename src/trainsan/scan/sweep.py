@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trainsan.blame import tree
-from trainsan.scan.contract import Clause, Fields
+from trainsan.scan.contract import Clause
 from trainsan.scan.coverage import Coverage
+from trainsan.scan.fields import Fields
 from trainsan.watching.feed import Feed
 from trainsan.watching.fetching import Delivery
 from trainsan.watching.roots import Root
@@ -37,6 +38,7 @@ class Trial:
     alone: Any = None  # the one sample that is being tried among sound ones
     activity: int = 0  # the script's, when it was given the batch
     clauses: list[Clause] | None = field(default_factory=list)
+    used: bool = False  # in a model, a guarded op or a backward pass
     fed: bool = False  # a tensor of the batch has reached a model
     output: Root | None = None  # a model's NaN in evaluation, unless a loss was made as well
 
@@ -78,11 +80,34 @@ class Sweep:
         if trial.again:
             return False
         verdict = coverage.contract.vouches_for(trial.fields, trial.indices)
+        if verdict is False and self._by_precedent(trial):
+            return False
         trial.doubtful = verdict is False
         if verdict:
             coverage.learned.update(trial.indices)
             coverage.sound.extend(trial.delivery.keys)
         return not verdict
+
+    def _by_precedent(self, trial: Trial) -> bool:
+        """A search costs many steps, so a value that has failed once is not tried again."""
+        coverage, feed, size = self.coverage, trial.feed, len(trial.indices)
+        contract = coverage.contract
+        offences = contract.offences(trial.fields, size) if feed.keeps_order else {}
+        findings = {row: found for row in offences if (found := contract.precedent(offences[row]))}
+        rest = [row for row in range(size) if row not in offences]
+        if not findings or len(findings) < len(offences) or not feed.plan.batched:
+            return False
+        if rest:
+            mended = Fields(feed.backend, trial.data)
+            mended.overwrite(list(findings), rest[0], size)
+            if not contract.vouches_for(mended, trial.indices):
+                return False
+        for row, finding in findings.items():
+            if (index := trial.indices[row]) not in coverage.named:
+                self.scanner.trials.name(trial, index, finding, "precedent")
+        coverage.learned.update(trial.indices[row] for row in rest)
+        coverage.sound.extend(trial.delivery.keys[row] for row in rest)
+        return True
 
     def _read(self, feed: Feed, take: Callable[[], Any]) -> Trial | None:
         while True:

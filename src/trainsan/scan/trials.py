@@ -9,7 +9,7 @@ import numpy as np
 
 from trainsan.blame import tree
 from trainsan.blame.batch import Batch
-from trainsan.blame.tape import Entry
+from trainsan.blame.tape import Entry, ancestry
 from trainsan.findings.model import Finding
 from trainsan.scan.contract import Clause
 from trainsan.scan.coverage import Coverage
@@ -59,14 +59,21 @@ class Trials:
             if trial.feed is batch.source and trial.indices == batch.indices:
                 if (earlier := self.active.get(trial.coverage)) not in (None, trial):
                     self._put_down(earlier)
-                if earlier is not trial:
-                    trial.activity = self.activity()
                 self.active[trial.coverage] = trial
                 return
 
     def model_begins(self, entry: Entry) -> None:
+        self.working_on(entry)
         for trial in self.active.values():
             trial.fed |= entry.fed
+
+    def working_on(self, entry: Entry | None) -> None:
+        """A loop that holds several batches shows by the op's inputs which one it is using."""
+        leaves = (leaf for maker in ancestry([entry] if entry else []) for leaf in maker.leaves)
+        for batch in {leaf.batch.source: leaf.batch for leaf in leaves if leaf.batch}.values():
+            self.in_use(batch)
+        for trial in self.active.values():
+            trial.used = True
 
     @failsafe("scan")
     def evaluated(self, entry: Entry, result: Any) -> None:
@@ -86,7 +93,9 @@ class Trials:
         """A guarded op is about to run."""
         if self.session.flight.cells[flight.PHASE] not in (flight.SCRIPT, flight.FORWARD):
             return
-        self._calls += self.watcher.steps.trained
+        if self.watcher.steps.trained:  # before that, it may be preparing data with no model
+            self._calls += 1
+            self.working_on(self.watcher.entry)
         suspended = self.backend.suspend()
         try:
             for trial in self.active.values():
@@ -103,7 +112,7 @@ class Trials:
         steps = self.watcher.steps
         for trial in list(self.active.values()):
             # A prefetching loop asks for the next batch before it has used this one.
-            if trial.coverage is not asked or self.activity() > trial.activity:
+            if trial.coverage is not asked or trial.used:
                 self._put_down(trial)
         evaluating = not self.backend.grad_enabled()
         if evaluating and (self.watcher.guards.pending or steps.evaluation.waiting):
@@ -134,7 +143,7 @@ class Trials:
     def _put_down(self, trial: Trial) -> None:
         coverage = trial.coverage
         del self.active[coverage]
-        if self.activity() == trial.activity:
+        if not trial.used:
             return
         self._open = [other for other in self._open if other is not trial]
         ops = {clause.op for clause in trial.clauses or ()}
@@ -164,7 +173,7 @@ class Trials:
         unnamed = [f for f in faults if not f.samples and f.kind in _CERTAIN]
         alone = [trial for trial in trials if trial.alone is not None]
         if unnamed and len(alone) == 1 and sum(trial.doubtful for trial in trials) == 1:
-            return self._convict(alone[0], unnamed[0])
+            return self.name(alone[0], alone[0].alone, unnamed[0], "alone")
         for trial in trials:
             coverage = trial.coverage
             rest = list(dict.fromkeys(i for i in trial.indices if i not in coverage.named))
@@ -173,6 +182,7 @@ class Trials:
             elif trial.again or coverage.stream or self.backend.peers.connected():
                 continue
             elif any(fault.samples for fault in faults):
+                _set_precedents(trial, faults)
                 # One fault hides another, so the samples that were not named are tried again.
                 if rest and any(self._was_named(other, faults) for other in trials):
                     coverage.retries.append(rest)
@@ -185,10 +195,19 @@ class Trials:
     def _was_named(trial: Trial, faults: list[Finding]) -> bool:
         return any(sample.index in trial.indices for f in faults for sample in f.samples)
 
-    def _convict(self, trial: Trial, finding: Finding) -> None:
-        sample = trial.feed.fetcher.sample(trial.alone)
-        sample.confirmed, sample.evidence = True, say("scan.evidence.alone")
-        trial.coverage.named.add(trial.alone)
+    def name(self, trial: Trial, index: Any, finding: Finding, evidence: str) -> None:
+        sample = trial.feed.fetcher.sample(index)
+        sample.confirmed, sample.evidence = True, say(f"scan.evidence.{evidence}")
+        trial.coverage.named.add(index)
         if (kept := self.session.twin(finding)) is not None:
             kept.samples.append(sample)
             kept.rows = []
+
+
+def _set_precedents(trial: Trial, faults: list[Finding]) -> None:
+    contract = trial.coverage.contract
+    offences = contract.offences(trial.fields, len(trial.indices)) if trial.feed.keeps_order else {}
+    for finding in (fault for fault in faults if fault.kind.endswith("out-of-range")):
+        confirmed = {sample.index for sample in finding.samples if sample.confirmed}
+        for row in (row for row in offences if trial.indices[row] in confirmed):
+            contract.set_precedent(offences[row], finding)

@@ -3,10 +3,11 @@
 TEXT = {
     "progress": "trainsan: {name} [{bar}] {read}/{size}, {bad} bad",
     "progress.stream": "trainsan: {name}, {read} read, {bad} bad",
-    "check.finite": "every sample is readable, collates, and holds no NaN or infinity",
+    "check.finite": "a sample is readable, collates and holds no NaN or infinity",
     "check.range": "{field} lies in {low} to {high} for `{op}`",
     "check.ctc": "{field} fits its frames for CTC",
     "evidence.alone": "a batch of sound samples fails once it is added",
+    "evidence.precedent": "it holds a value that the op has refused in another sample",
     "raised": "the script raised {error}",
     "raised.help": "repair or drop the record, or have the loop handle it",
     "refused": "trainsan scan lets the script write no file: {path}",
@@ -17,7 +18,7 @@ TEXT = {
         "{dataset}: {total} samples; {learned} passed the learned checks, {forward} passed the "
         "script's own step, {left_out} bad or excluded"
     ),
-    "checks": "{dataset}: the learned checks are that {checks}",
+    "checks": "{dataset}: learned checks: {checks}",
     "read_only": "{dataset}: {read_only} samples were read, but no model was seen to use them",
     "unread": "{dataset}: {unread} of {size} samples are not checked: the script never drew them",
     "incomplete": "{dataset}: the script stopped reading before the scan was complete",
