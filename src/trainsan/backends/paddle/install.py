@@ -21,6 +21,7 @@ def install(session: Session, patches: Patches) -> Watcher:
     backend.every_weight = lambda: [w for i in watcher.inventories.values() for w in i.weights()]
     watcher.tape.find_stashed = backend.find_stashed
     board = Switchboard(patches)
+    patches.later(lambda: backend.peers.let_go() if session.stopped else None)
 
     def tape() -> None:
         layers.install(watcher, backend, board, patches)

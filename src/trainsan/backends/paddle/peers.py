@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import faulthandler
+import signal
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NoReturn
 
 import paddle
@@ -67,6 +69,13 @@ class PaddlePeers:
 
     def gathered(self, modules: Sequence[Any]) -> AbstractContextManager[object]:
         return nullcontext()
+
+    def let_go(self) -> None:
+        """Ranks that stop together are sent SIGTERM as they exit, and Paddle's handler can hang."""
+        with suppress(ValueError, AttributeError):  # not the main thread, or not POSIX
+            if self.connected() and not callable(signal.getsignal(signal.SIGTERM)):
+                faulthandler.unregister(signal.SIGTERM)
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     @contextmanager
     def alone(self) -> Iterator[None]:

@@ -136,10 +136,8 @@ class Tracer(Protection):
         name = kind.__name__
         self.claim(result, _Forward(None, self.place(name), name, args, kwargs, result))
         if nodes := [t.grad_fn for t in tensors.among(result) if not t.stop_gradient]:
-            backward, hook = (
-                contexts[0].backward,
-                self._post_hook(self._forwards[nodes[0].node_ptr()]),
-            )
+            backward = contexts[0].backward
+            hook = self._post_hook(self._forwards[nodes[0].node_ptr()], _parents(nodes[0]))
             contexts[0].backward = lambda *gradients: hook(backward(*gradients), None)
         return result
 
@@ -163,9 +161,33 @@ class Tracer(Protection):
         self._arriving = {}
         with ExitStack() as stack:
             for forward in list(self._forwards.values()):
-                hook = forward.node._register_post_hook(self._post_hook(forward))
-                stack.callback(hook.remove)
+                if _takes_lists(forward):
+                    self._follow_operands(forward, stack)
+                else:
+                    hook = self._post_hook(forward, _parents(forward.node))
+                    stack.callback(forward.node._register_post_hook(hook).remove)
             yield
+
+    def _follow_operands(self, forward: _Forward, stack: ExitStack) -> None:
+        """Paddle's post hooks fail on a list of gradients, so these are met where they arrive."""
+        for tensor in tensors.among(forward.args):
+            if not (tensor.stop_gradient or tensor.is_leaf):
+                parent = tensor.grad_fn.node_ptr()
+                note = self._post_hook(forward, [parent])
+
+                def hook(gradient: Any, parent: int = parent, note: Any = note) -> Any:
+                    return gradient if parent in self._arriving else note(gradient, None)
+
+                stack.callback(tensor.register_hook(hook).remove)
+
+    def _send(self, op: Op, receivers: list[int]) -> None:
+        pending = list(receivers)
+        while pending:
+            arrived = self._arriving.setdefault(receiver := pending.pop(), [])
+            if op not in arrived:
+                arrived.append(op)
+                if (forward := self._forwards.get(receiver)) and _takes_lists(forward):
+                    pending += _parents(forward.node)
 
     def note_gradients(self, weights: Sequence[Any], gradients: Sequence[Any]) -> None:
         """Gradients are summed out of sight, so a weight's is tied to those sent to it."""
@@ -173,17 +195,18 @@ class Tracer(Protection):
         try:
             for weight, gradient in zip(weights, gradients, strict=True):
                 if gradient is not None and not tensors.is_finite(gradient):
-                    node = weight.grad_fn
-                    sent = self._arriving.get(node.node_ptr(), []) if node is not None else []
-                    if sent := sent or [ops[0] for ops in self._arriving.values()][:1]:
+                    leaf = weight.grad_fn.node_ptr()
+                    for forward in filter(_takes_lists, self._forwards.values()):
+                        if leaf not in self._arriving and leaf in _parents(forward.node):
+                            self._produced(forward, [leaf], gradient)
+                    first = [ops[0] for ops in self._arriving.values()][:1]
+                    if sent := self._arriving.get(leaf, first):
                         inputs = [Operand(op.output, op) for op in sent]
                         self.trace.note(sent[0].place, "add", inputs, [], gradient)
         finally:
             self.busy = busy
 
-    def _post_hook(self, forward: _Forward) -> Callable[[Any, Any], Any]:
-        parents = [node.node_ptr() for node in forward.node.next_functions if node is not None]
-
+    def _post_hook(self, forward: _Forward, parents: list[int]) -> Callable[[Any, Any], Any]:
         def hook(produced: Any, _: Any) -> Any:
             busy, self.busy = self.busy, True
             try:
@@ -228,8 +251,16 @@ class Tracer(Protection):
                 place, forward.kernel, inputs, scalars, tensors.dense(gradient).detach()
             )
             op.call = call
-            for receiver in receivers:
-                self._arriving.setdefault(receiver, []).append(op)
+            self._send(op, receivers)
+
+
+def _parents(node: Any) -> list[int]:
+    return [parent.node_ptr() for parent in node.next_functions if parent is not None]
+
+
+def _takes_lists(forward: _Forward) -> bool:
+    given = (*forward.args, *forward.kwargs.values())
+    return any(isinstance(item, (list, tuple)) and tensors.among(item) for item in given)
 
 
 def _telling(inputs: list[Operand]) -> list[Operand]:
