@@ -2,7 +2,6 @@ import functools
 
 import numpy as np
 import pytest
-
 from conformance.kits import Paddle, Torch
 from conformance.watched import watched
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conformance.kits import table, train
 
 import trainsan
-from conformance.kits import table, train
 from trainsan.bundle.replay import replay
 
 both_paths = pytest.mark.parametrize("path", [False, True], ids=["host", "accelerator"])
@@ -220,7 +220,7 @@ def test_out_of_memory(kit, watch):
 
 
 def test_evaluation_is_a_warning(kit, watch):
-    model, loss = classifier(kit, lambda x: x.sqrt())
+    _, loss = classifier(kit, lambda x: x.sqrt())
 
     def script():
         with kit.no_grad():

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conformance.kits import table, train
 
 import trainsan
-from conformance.kits import table, train
 
 
 def normalised(kit):
@@ -86,7 +86,7 @@ def test_a_script_that_passes_over_a_bad_step_is_healthy(kit, watch):
 
 
 def test_an_exception_that_the_script_recovers_from_is_healthy(kit, watch):
-    model, loss = normalised(kit)
+    _, loss = normalised(kit)
 
     def script():
         refused = 0

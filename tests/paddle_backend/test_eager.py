@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from conformance.kits import table, train
+
 from trainsan.bundle.replay import replay
 
 paddle = pytest.importorskip("paddle")
@@ -171,6 +171,39 @@ def test_each_guard(kit, watch, name, path):
     if name != "index with a list":
         assert [sample["index"] for sample in finding["samples"]] == [11]
     assert replay(Path(finding["bundle"])).reproduced
+
+
+def test_a_smoothed_label(kit, watch):
+    model = nn.Linear(4, 3)
+
+    def loss(x, y, _):
+        return F.cross_entropy(model(x), y, label_smoothing=0.1)
+
+    outcome = watch(lambda: train(kit, model, loss, table(y=(11, 3))))
+    outcome.check("label-out-of-range", op="cross_entropy", line="smoothing", samples=[11])
+
+
+def test_a_scalar_index_is_told_from_the_end_of_a_loop(kit, watch):
+    model = nn.Linear(4, 3)
+
+    def loss(x, y, _):
+        return sum(row[int(place)] for row, place in zip(model(x), y, strict=True))
+
+    watch(lambda: train(kit, model, loss, table())).clean()
+    watch(lambda: train(kit, model, loss, table(y=(27, 3)))).check(
+        "index-out-of-range", line="row[int(place)]"
+    )
+
+
+def test_a_label_that_only_the_backward_pass_refuses(kit, watch):
+    model = nn.Linear(4, 3)
+
+    def loss(x, y, _):
+        return F.cross_entropy(model(x), y.astype("float32"))
+
+    outcome = watch(lambda: train(kit, model, loss, table()))
+    paddle.set_grad_enabled(True)  # Paddle leaves it off after a backward pass that raises
+    outcome.check("tensor-mismatch", op="cross_entropy", line="y.astype")
 
 
 def test_a_label_that_bce_lets_through(kit, watch):

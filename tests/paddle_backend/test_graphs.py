@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from conformance.kits import table, train
 
 import trainsan
-from conformance.kits import table, train
 
 paddle = pytest.importorskip("paddle")
 nn, F, static = paddle.nn, paddle.nn.functional, paddle.static
@@ -77,6 +77,24 @@ def test_a_compiled_loss_function(kit, watch, full_graph):
 
     outcome = watch(lambda: train(kit, model, loss, table(x=(19, 0))))
     outcome.check("nonfinite-backward", op="sqrt", line="paddle.sqrt", samples=[19])
+
+
+def test_ctc_inside_a_compiled_layer(kit, watch):
+    class Reader(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.out = nn.Linear(4, 16)
+
+        def forward(self, x, labels):
+            scores = self.out(x).reshape([8, 4, 4]).transpose([1, 0, 2])
+            frames, lengths = paddle.full([8], 4, "int64"), paddle.full([8], 3, "int64")
+            return F.ctc_loss(scores, labels, frames, lengths)
+
+    model = paddle.jit.to_static(Reader(), full_graph=True)
+    words = [[2, 2, 2] if n == 20 else [[1, 2, 2], [2, 1, 3]][n % 2] for n in range(32)]
+    data = [(x, np.int32(word)) for word, (x, *_) in zip(words, table(), strict=True)]
+    outcome = watch(lambda: train(kit, model, model, data))
+    outcome.check("ctc-infeasible", line="F.ctc_loss", samples=[20], severity="warning")
 
 
 def test_a_compiled_step(kit, watch):

@@ -152,6 +152,8 @@ class Guards:
         for demand in demands:
             if (violation := demand.check(self.backend.to_host)) is None:
                 continue
+            if violation.reason == "soft-target":  # no op refuses one, so it is not the cause
+                continue
             may_skip = self.session.options.on_fault == "skip" and violation.reason != "ctc-lengths"
             if may_skip and not is_handled_nearby(sys._getframe()):
                 self._queue(1.0, op, demand, would_abort=True)

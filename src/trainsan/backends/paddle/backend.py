@@ -103,7 +103,7 @@ class PaddleBackend(Replayer):
         return packed
 
     def unpack(self, packed: Any) -> list[Any]:
-        found = {}
+        found: dict[int, Any] = {}
         for places, shapes, flat in packed:
             parts = paddle.split(flat, [shape[0] for shape in shapes]) if places[1:] else [flat]
             found.update(zip(places, map(tensors.copy, parts), strict=True))

@@ -10,7 +10,9 @@ import functools
 import gc
 import os
 import weakref
+from dataclasses import dataclass, replace
 from threading import get_ident
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from trainsan.backends.paddle.kernels import Switchboard
 from trainsan.backends.paddle.replaying import BackwardReached
 from trainsan.blame import keeping, tree
 from trainsan.rules.bounds import Range
+from trainsan.rules.ctc import Alignment
 from trainsan.rules.envelope import Envelope
 from trainsan.watching import flight
 from trainsan.watching.case import Reached
@@ -29,6 +32,8 @@ from trainsan.watching.failsafe import failsafe
 from trainsan.watching.watcher import COMPILED, MODEL, REPLAY, Watcher
 
 NEEDS = "static_function set_eval_frame skip_files"
+Inputs = dict[int, np.ndarray[Any, Any]]  # the integer ones, by their place
+_CTC_FIELDS = ("values", "frames", "lengths")
 _MOST_TRIALS = 64  # an input that keeps leaving its envelope is a counter
 
 
@@ -83,11 +88,12 @@ class Compiled:
         inputs = {place: tensor for place, tensor in found if tensor.dtype in tensors.INTEGERS}
         values = {place: np.atleast_1d(tensors.to_host(inputs[place])) for place in inputs}
         envelopes = {place: gate.envelopes.setdefault(place, Envelope()) for place in values}
-        if all(envelopes[place].holds(values[place]) for place in values):
+        inside = all(envelopes[place].holds(values[place]) for place in values)
+        if inside and not any(target.misfits(values) for target in gate.targets):
             return True
         gate.trials += 1
         try:
-            bounds = self._try(function, args, kwargs)
+            bounds = self._try(function, args, kwargs, gate, values)
         except Reached:
             return False
         except Exception as error:  # the compiled call will say so, or it runs compiled only
@@ -102,7 +108,9 @@ class Compiled:
                 envelope.widen(*bounds[place])
         return True
 
-    def _try(self, function: Any, args: Any, kwargs: Any) -> dict[int, tuple[float, float]] | None:
+    def _try(
+        self, function: Any, args: Any, kwargs: Any, gate: _Gate, values: Inputs
+    ) -> dict[int, tuple[float, float]] | None:
         """The bounds of the inputs that are indices as they are; None if nothing is indexed."""
         watcher, backend, guards = self.watcher, self.backend, self.watcher.guards
         layers = [
@@ -110,11 +118,16 @@ class Compiled:
         ]
         bounds: dict[int, tuple[float, float]] = {}
         places: dict[int, tuple[int, Any]] = {}
-        demands = 0
+        demands, gate.targets = 0, []
 
         def observe(demand: Any) -> None:
             nonlocal demands
             demands += 1
+            if isinstance(demand, Alignment):
+                gate.targets.append(_Targets.of(demand, values))
+                if demand.check(tensors.to_host):
+                    gate.trials -= 1
+                    raise Reached(None)
             if isinstance(demand, Range) and tensors.is_plain(demand.values):
                 place, whole = places.get(tensors.storage_key(demand.values), (0, None))
                 if whole is not None and tensors.nbytes(whole) == tensors.nbytes(demand.values):
@@ -144,4 +157,36 @@ class Compiled:
 class _Gate:
     def __init__(self) -> None:
         self.envelopes: dict[int, Envelope] = {}
+        self.targets: list[_Targets] = []
         self.trials = 0
+
+
+@dataclass
+class _Targets:
+    """A CTC call in a trial, and the inputs that its targets and lengths seem to be."""
+
+    demand: Alignment
+    places: dict[str, int]
+
+    @classmethod
+    def of(cls, demand: Alignment, inputs: Inputs) -> _Targets:
+        seen: dict[str, Any] = {
+            name: tensors.to_host(getattr(demand, name)) for name in _CTC_FIELDS
+        }
+        places = {
+            name: place
+            for name, array in seen.items()
+            for place, given in inputs.items()
+            if np.array_equal(array.squeeze(), given.squeeze())
+        }
+        return cls(
+            replace(demand, source=SimpleNamespace(shape=demand.source.shape), **seen), places
+        )
+
+    def misfits(self, inputs: Inputs) -> bool:
+        """Only a reason for a trial."""
+        if "values" not in self.places or not inputs.keys() >= set(self.places.values()):
+            return False
+        given: dict[str, Any] = {name: inputs[place] for name, place in self.places.items()}
+        found = replace(self.demand, **given).check(np.asarray)
+        return found is not None and found.reason != "ctc-lengths"

@@ -17,6 +17,7 @@ _KINDS = {  # the first that matches
     "tensor-mismatch": (
         r"\bshapes?\b|\bsizes?\b|\bdtypes?\b|data ?type|\bdim(ension)?s?\b|channels|\brank\b"
         r"|broadcast|kernel .* not registered|type of data|type promotion|\bplace\b"
+        r"|should be integer|not implemented for data"
     ),
 }
 _PATTERNS = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _KINDS.items()}

@@ -76,6 +76,10 @@ def _one_hot(ids: Any, classes: Any) -> Demands:
     return [Range("index-out-of-range", ids, 0, int(classes) - 1)] if int(classes) > 0 else []
 
 
+def _smoothed(label: Any, classes: Any) -> Demands:
+    return [Range("label-out-of-range", label, 0, int(classes) - 1)]
+
+
 def _edges(nodes: Any, senders: Any, *_: Any) -> Demands:
     return [index_into(nodes, 0, senders)]
 
@@ -95,7 +99,7 @@ def _chances(chances: Any, _label: Any) -> Demands:
 
 
 def _soft_label(_scores: Any, label: Any, *_: Any) -> Demands:
-    return [soft_target(label)]
+    return [soft_target(label)] if tensors.is_float(label) else []
 
 
 def _bce(chances: Any, label: Any) -> Demands:
@@ -176,6 +180,7 @@ MASKABLE = {
     "bce_loss": _row("binary_cross_entropy", "bce_loss", _chances),
     "sigmoid_cross_entropy_with_logits": None,
 }
+SMOOTHED = _row("cross_entropy", "one_hot", _smoothed)  # with `label_smoothing`
 BY_COLUMNS = ("gather_nd", "scatter_nd_add")
 
 

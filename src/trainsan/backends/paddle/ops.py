@@ -111,6 +111,8 @@ class Ops:
         op = guard_table.GUARDED.get(key)
         if key in guard_table.MASKABLE and _may_mask(sys._getframe(1)):
             op = guard_table.MASKABLE[key]
+        elif key == "one_hot" and written_name(sites.capture(sys._getframe())) == "cross_entropy":
+            op = guard_table.SMOOTHED
         if op is None or not args or not isinstance(args[0], paddle.Tensor):
             return kernel.run(*args, **kwargs)
 
@@ -166,7 +168,10 @@ def _ends_iteration(args: Arguments, caller: FrameType) -> bool:
     """A loop over a tensor ends with an IndexError, which is no fault."""
     tensor, items = args
     past_end = len(items) == 1 and type(items[0]) is int and [items[0]] == list(tensor.shape)[:1]
-    return past_end and caller.f_code.co_code[caller.f_lasti] not in _SUBSCRIPTS
+    if not past_end:
+        return False
+    opcodes = caller.f_code.co_code[: caller.f_lasti + 1 : 2].rstrip(b"\0")  # less inline caches
+    return opcodes[-1] not in _SUBSCRIPTS
 
 
 def _may_mask(frame: FrameType) -> bool:

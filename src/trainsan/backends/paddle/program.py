@@ -36,9 +36,11 @@ def is_update(op: Any) -> bool:
 def variable_of(value: Any) -> str | None:
     """The name in the scope of a value that outlives a run."""
     op = value.get_defining_op() if value.initialized() else None
-    if op is not None and op.name() == "builtin.parameter":
+    if op is None:
+        return None
+    if op.name() == "builtin.parameter":
         return str(op.attrs()["parameter_name"])
-    is_kept = op is not None and op.name() == "pd_op.data" and value.persistable
+    is_kept = op.name() == "pd_op.data" and value.persistable
     return str(op.attrs()["name"]) if is_kept else None
 
 

@@ -203,17 +203,31 @@ class Replayer:
         seeds = [paddle.ones_like(output) if seed is None else seed for output, seed in pairs]
         tracer, self.differentiating = self.tracer, True
         try:
-            with tracer.following_nodes() if tracer else nullcontext():
-                if _recomputes(outputs):
-                    found = self._accumulated(outputs, seeds, weights)
-                else:
-                    found = paddle.grad(outputs, weights, seeds, allow_unused=True)
+            # A backward pass that raises leaves grad mode switched off.
+            with paddle.enable_grad(), tracer.following_nodes() if tracer else nullcontext():
+                found = self._differentiate(outputs, seeds, weights)
         finally:
             self.differentiating = False
         found = [None if g is None or not g._is_initialized() else tensors.dense(g) for g in found]
         if tracer:
             tracer.note_gradients(weights, found)
         return found
+
+    def _differentiate(self, outputs: Any, seeds: Any, weights: Sequence[Any]) -> Any:
+        try:
+            if _recomputes(outputs):
+                return self._accumulated(outputs, seeds, weights)
+            return paddle.grad(outputs, weights, seeds, allow_unused=True)
+        except Exception:
+            # Paddle keeps copies of the nodes until its next `grad`, which frees them without the
+            # GIL. That aborts if they are then the last to hold a hook.
+            with paddle.enable_grad():
+                one = paddle.ones([])
+                one.stop_gradient = False
+                paddle.grad(one * 2, one)
+            if self.tracer:
+                self.tracer.note_refusal(outputs)
+            raise
 
     def _accumulated(self, outputs: Any, seeds: Any, weights: Sequence[Any]) -> list[Any]:
         every = {id(weight): weight for weight in (*weights, *self.every_weight())}.values()

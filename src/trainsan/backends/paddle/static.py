@@ -11,17 +11,18 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import paddle
 
-from trainsan.backends.paddle import dissection, errors, private, tensors
+from trainsan.backends.paddle import dissection, errors, private
 from trainsan.backends.paddle.backend import PaddleBackend
 from trainsan.backends.paddle.dissection import Dissection, Feeds, values_of
-from trainsan.backends.paddle.program import Survey, site_of
+from trainsan.backends.paddle.feeds import Run, misfits
+from trainsan.backends.paddle.program import Survey
 from trainsan.blame import sites
 from trainsan.blame.samples import from_members
 from trainsan.blame.sites import Site
@@ -40,28 +41,6 @@ from trainsan.wording import say
 
 NEEDS = "program mapping dense_tensor dygraph new_tracer cpu_generator"
 _MOST_PROGRAMS = 32
-
-
-@dataclass
-class _Run:
-    executor: Any
-    program: Any
-    survey: Survey
-    scope: Any
-    feeds: dict[str, Any]
-    fetched: list[Any]
-    site: Site
-    random: Any = None
-    saved: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # each variable and its copy
-
-    def arrays(self) -> Feeds:
-        return {
-            name: np.array(self.feeds[name]) for name in self.feeds if name in self.survey.feeds
-        }
-
-    def restore(self) -> None:
-        for live, copy in self.saved.values():
-            live._copy_from(copy, live._place())
 
 
 class Executors:
@@ -116,7 +95,7 @@ class Executors:
         scope: Any = None,
         *_args: Any,
         **_kwargs: Any,
-    ) -> _Run | None:
+    ) -> Run | None:
         program = paddle.static.default_main_program() if program is None else program
         program = getattr(program, "_program", program)  # a `CompiledProgram` wraps one
         feeds = feed[0] if isinstance(feed, (list, tuple)) and feed else feed or {}
@@ -133,12 +112,12 @@ class Executors:
         listed = fetch_list if isinstance(fetch_list, (list, tuple)) else [fetch_list]
         fetched = [value for value in listed if isinstance(value, paddle.pir.Value)]
         scope, site = scope or paddle.static.global_scope(), sites.capture(sys._getframe())
-        return _Run(executor, program, known[1], scope, feeds, fetched, site)
+        return Run(executor, program, known[1], scope, feeds, fetched, site)
 
     # Before
 
     @failsafe("guards")
-    def _guard(self, run: _Run) -> Feeds:
+    def _guard(self, run: Run) -> Feeds:
         """Returns safe feeds in place of bad ones, if the step is to be skipped."""
         safe = {}
         for contract in run.survey.contracts:
@@ -155,7 +134,7 @@ class Executors:
         return safe
 
     @failsafe("compiled")
-    def _save(self, run: _Run) -> None:
+    def _save(self, run: Run) -> None:
         survey = run.survey
         run.random = self.backend.random_state()
         for name in (*survey.weights, *survey.statistics, *survey.moments):
@@ -169,8 +148,8 @@ class Executors:
     # After
 
     @failsafe("failures")
-    def _raised(self, run: _Run, error: Exception) -> None:
-        if (finding := next(self._misfits(run, raised=True), None)) is None:
+    def _raised(self, run: Run, error: Exception) -> None:
+        if (finding := next(misfits(run, raised=True), None)) is None:
             self.watcher.failures.raised(error, None)
             return
         cause = "" if self.session.options.no_data else errors.cause(error)
@@ -179,39 +158,12 @@ class Executors:
         )
         self.watcher.failures.loader_raised(error, finding)
 
-    def _misfits(self, run: _Run, *, raised: bool) -> Iterator[Finding]:
-        """Paddle lets another batch size or dtype pass, so those count only once it has raised."""
-        for name, op in run.survey.feeds.items():
-            declared, fed, notes = op.result(0), run.feeds.get(name), []
-            if fed is None:
-                title = say("paddle.feed.missing", name=name)
-                notes.append(say("paddle.feed.missing.note", given=", ".join(run.feeds) or "-"))
-            elif not _fits(shape := _shape(fed), declared.shape, first=raised):
-                title = say(
-                    "paddle.feed.shape", name=name, given=shape, declared=list(declared.shape)
-                )
-            elif (
-                raised
-                and isinstance(fed, np.ndarray)
-                and fed.dtype.name != (dtype := tensors.dtype_name(declared.dtype))
-            ):
-                title = say("paddle.feed.dtype", name=name, given=fed.dtype.name, declared=dtype)
-            else:
-                continue
-            if place := sites.place(site_of(op)):
-                notes.append(say("paddle.feed.declared", name=name, file=place[0], line=place[1]))
-            finding = Finding(
-                "tensor-mismatch", "error", title, notes=notes, help=[say("paddle.feed.help")]
-            )
-            sites.locate(finding, run.site)
-            yield finding
-
     @failsafe("checks")
-    def _check(self, run: _Run, results: Any, *, skipped: bool) -> None:
+    def _check(self, run: Run, results: Any, *, skipped: bool) -> None:
         session, survey = self.session, run.survey
         self.watcher.failures.recovered()
         if id(run.program) not in self._sound:
-            for finding in self._misfits(run, raised=False):
+            for finding in misfits(run, raised=False):
                 finding.notes.append(say("paddle.feed.runs_on"))
                 finding.severity, finding.action = "warning", "continued"
                 session.record(finding)
@@ -234,7 +186,7 @@ class Executors:
             self._respond(run, bad_loss=not math.isfinite(sum(losses)))
         session.flight.cells[flight.STEP] += bool(survey.weights)
 
-    def _respond(self, run: _Run, *, bad_loss: bool) -> None:
+    def _respond(self, run: Run, *, bad_loss: bool) -> None:
         after = {name: np.array(live) for name, (live, _) in run.saved.items()}
         before = {name: np.array(copy) for name, (_, copy) in run.saved.items()}
         harmed = [
@@ -267,7 +219,7 @@ class Executors:
                 live.set(after[name], live._place())
 
     @failsafe("replay")
-    def _explain(self, case: Case, run: _Run, harmed: list[str]) -> Finding | None:
+    def _explain(self, case: Case, run: Run, harmed: list[str]) -> Finding | None:
         def again(program: Any, feeds: Feeds, wanted: list[Any]) -> Any:
             run.restore()
             self.backend.set_random_state(run.random)
@@ -293,7 +245,7 @@ class Executors:
         return finding
 
     def _unexplained(
-        self, case: Case, run: _Run, harmed: list[str], before: Feeds, after: Feeds
+        self, case: Case, run: Run, harmed: list[str], before: Feeds, after: Feeds
     ) -> Finding:
         if broken := [(n, values_of(before[n])) for n in harmed if values_of(before[n]).bad]:
             return self._place(case, nonfinite.state(broken), (), run)
@@ -313,7 +265,7 @@ class Executors:
         title, advice = say("nonfinite.divergence", step=step), say("nonfinite.divergence.help")
         return Finding("divergence", "error", title, notes=[note], help=[advice])
 
-    def _place(self, case: Case, finding: Finding, built: Site, run: _Run) -> Finding:
+    def _place(self, case: Case, finding: Finding, built: Site, run: Run) -> Finding:
         if sites.has_user(built):
             case.place(finding, built).columns = None
         if finding.file is None:
@@ -332,14 +284,14 @@ class Executors:
             )
         finding.rows = [] if finding.samples else rows
 
-    def _act(self, case: Case, run: _Run, finding: Finding, *, would_abort: bool = False) -> bool:
+    def _act(self, case: Case, run: Run, finding: Finding, *, would_abort: bool = False) -> bool:
         trip = Trip("update" if run.survey.weights else "idle")
         if would_abort:
             trip.flags = [SimpleNamespace(would_abort=True)]  # type: ignore[list-item]
         return self.watcher.steps.response._act(case, trip, finding, harmed=not would_abort)
 
     @contextmanager
-    def _diagnosing(self, run: _Run) -> Iterator[Case]:
+    def _diagnosing(self, run: Run) -> Iterator[Case]:
         self.backend.program = run.program
         try:
             with (
@@ -353,14 +305,3 @@ class Executors:
     def _eagerly(self) -> Any:
         self._tracer = self._tracer or private.new_tracer()
         return private.dygraph(self._tracer)
-
-
-def _shape(fed: Any) -> list[int]:
-    return list(fed.shape()) if isinstance(fed, private.dense_tensor) else list(np.shape(fed))
-
-
-def _fits(given: list[int], declared: list[int], *, first: bool) -> bool:
-    if len(given) != len(declared):
-        return not first and math.prod(given) == 1
-    pairs = list(zip(given, declared, strict=True))[0 if first else 1 :]
-    return all(wanted in (-1, length) for length, wanted in pairs)

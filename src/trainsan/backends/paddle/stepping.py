@@ -182,7 +182,7 @@ class Stepping:
                 if self.backend.scaler_skips(optimizer):
                     watcher.steps.passed_over()
                     return update(optimizer, *args, **kwargs)
-                dropped = (None, []) if minimizes else None
+                dropped: Any = (None, []) if minimizes else None
                 result = update(optimizer, *args, **kwargs) if self._fit(optimizer) else dropped
                 watcher.steps.after_update(optimizer)
                 return result
@@ -200,6 +200,7 @@ class Stepping:
     def _with_closure(self, update: Hook, optimizer: Any, closure: Hook) -> Any:
         """L-BFGS runs the step inside the optimizer, so the check follows each call."""
         watcher, calls = self.watcher, 0
+        outside = watcher.enter(BUSY, flight.UPDATE)
 
         def checked() -> Any:
             nonlocal calls, outside
@@ -217,7 +218,6 @@ class Stepping:
                 raise _Dropped(loss)
             return loss
 
-        outside = watcher.enter(BUSY, flight.UPDATE)
         try:
             try:
                 result = update(optimizer, checked)

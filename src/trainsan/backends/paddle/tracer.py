@@ -7,7 +7,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,7 @@ class Tracer(Protection):
     ) -> None:
         super().__init__()
         self._debug = debug
+        self._done: set[int] = set()  # the nodes that have run
         self.trace = trace
         self._modules = module_stack
         self._forwards: dict[int, _Forward] = {}
@@ -158,7 +159,7 @@ class Tracer(Protection):
 
     @contextmanager
     def following_nodes(self) -> Iterator[None]:
-        self._arriving = {}
+        self._arriving, self._done = {}, set()
         with ExitStack() as stack:
             for forward in list(self._forwards.values()):
                 if _takes_lists(forward):
@@ -167,6 +168,16 @@ class Tracer(Protection):
                     hook = self._post_hook(forward, _parents(forward.node))
                     stack.callback(forward.node._register_post_hook(hook).remove)
             yield
+
+    def note_refusal(self, outputs: Sequence[Any]) -> None:
+        """The backward pass has raised: in the latest node whose turn had come."""
+        due = {output.grad_fn.node_ptr() for output in outputs}
+        due.update(parent for done in self._done for parent in _parents(self._forwards[done].node))
+        for address, forward in reversed(self._forwards.items()):
+            if address in due and address not in self._done:
+                operands = [(tensor, self._maker(tensor)) for tensor in tensors.among(forward.args)]
+                self.trace.refusal = Refusal(replace(forward.place, backward=True), operands)
+                return
 
     def _follow_operands(self, forward: _Forward, stack: ExitStack) -> None:
         """Paddle's post hooks fail on a list of gradients, so these are met where they arrive."""
@@ -221,6 +232,7 @@ class Tracer(Protection):
 
     def _produced(self, forward: _Forward, parents: list[int], produced: Any) -> None:
         trace, made = self.trace, forward.place
+        self._done.add(forward.node.node_ptr())
         gradients = [gradient for gradient in tensors.among(produced) if gradient._is_initialized()]
         for slot, gradient in enumerate(gradients):
             receivers = parents[slot : slot + 1] if len(parents) == len(gradients) else parents
@@ -242,10 +254,7 @@ class Tracer(Protection):
                     if results
                     else None
                 )
-            by_hand = trace.maker(gradient) if "PyLayer" in forward.node.name() else None
-            place = Place(
-                made.name, made.site, made.module, True, by_hand.place.site if by_hand else ()
-            )
+            place = Place(made.name, made.site, made.module, True)
             scalars = [x for x in _scalars(forward.args, forward.kwargs) if math.isfinite(x)]
             op = trace.note(
                 place, forward.kernel, inputs, scalars, tensors.dense(gradient).detach()
