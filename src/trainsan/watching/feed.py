@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -247,6 +248,24 @@ class Feed:
                 yield
         finally:
             backend.set_random_state(state)
+
+
+def starting_feeds(watcher: Watcher, iterate: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Wrap a loader's `__iter__`. The back end leaves the feed on the iterator, as `_trainsan`."""
+    from trainsan.watching.watcher import BUSY
+
+    @functools.wraps(iterate)
+    def wrapper(loader: Any) -> Any:
+        if not watcher.is_free():
+            return iterate(loader)
+        watcher.arm()
+        with watcher.within(BUSY, flight.LOADER):
+            iterator = iterate(loader)
+        if (feed := getattr(iterator, "_trainsan", None)) is not None:
+            feed.restart()
+        return iterator
+
+    return wrapper
 
 
 def _shallow(item: Any) -> Any:

@@ -26,11 +26,11 @@ from trainsan.findings import failures as words
 from trainsan.watching import flight, postmortem
 from trainsan.watching.attachment import become_worker
 from trainsan.watching.failsafe import failsafe
-from trainsan.watching.feed import Feed
+from trainsan.watching.feed import Feed, starting_feeds
 from trainsan.watching.fetching import Delivery, Fetcher, Plan
 from trainsan.watching.options import Options
 from trainsan.watching.patches import Patches
-from trainsan.watching.watcher import BUSY, Watcher
+from trainsan.watching.watcher import Watcher
 from trainsan.wording import say
 
 NEEDS = (
@@ -142,7 +142,7 @@ class Loaders:
     def install(self, patches: Patches) -> None:
         for kind in (private.map_fetcher, private.stream_fetcher):
             patches.wrap(kind, "fetch", self._hook_fetch)
-        patches.wrap(DataLoader, "__iter__", self._hook_iter)
+        patches.wrap(DataLoader, "__iter__", functools.partial(starting_feeds, self.watcher))
         patches.wrap(private.base_iterator, "__init__", self._hook_init)
         patches.wrap(private.single_iterator, "_thread_loop", self._hook_thread)
 
@@ -152,20 +152,6 @@ class Loaders:
             if type(native.collate_fn) is Courier:
                 return native.collate_fn.fetch(native, keys)
             return fetch(native, keys, done_event)
-
-        return wrapper
-
-    def _hook_iter(self, iterate: Hook) -> Hook:
-        @functools.wraps(iterate)
-        def wrapper(loader: Any) -> Any:
-            if not self.watcher.is_free():
-                return iterate(loader)
-            self.watcher.arm()
-            with self.watcher.within(BUSY, flight.LOADER):
-                iterator = iterate(loader)
-            if (feed := getattr(iterator, "_trainsan", None)) is not None:
-                feed.restart()
-            return iterator
 
         return wrapper
 

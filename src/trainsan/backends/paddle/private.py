@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any
+
+from trainsan.watching.private_names import PrivateNames
 
 _LOADER = "paddle.io.dataloader"
 _PATHS = {
@@ -43,27 +44,9 @@ _PATHS = {
     "process_group": "paddle.base.core:ProcessGroup",
     "store": "paddle.base.core:create_or_get_global_tcp_store",
 }
+_NAMES = PrivateNames(_PATHS, globals())
+missing = _NAMES.missing
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _PATHS:
-        raise AttributeError(name)
-    module, _, path = _PATHS[name].partition(":")
-    try:
-        found: Any = import_module(module)
-    except ImportError as error:
-        raise AttributeError(_PATHS[name]) from error
-    for part in path.split("."):
-        found = getattr(found, part)
-    globals()[name] = found
-    return found
-
-
-def missing(names: str) -> str | None:
-    """The first of these names that this version lacks."""
-    for name in names.split():
-        try:
-            __getattr__(name)
-        except AttributeError:
-            return _PATHS[name].replace(":", ".")
-    return None
+    return _NAMES.find(name)

@@ -1,0 +1,36 @@
+"""Looking up a framework's private names, any of which another version may lack."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+
+class PrivateNames:
+    """`paths` are as `module:attribute.path`. What is found is kept in `namespace`."""
+
+    def __init__(self, paths: dict[str, str], namespace: dict[str, Any]) -> None:
+        self._paths, self._namespace = paths, namespace
+
+    def find(self, name: str) -> Any:
+        """For a module's `__getattr__`."""
+        if name not in self._paths:
+            raise AttributeError(name)
+        module, _, path = self._paths[name].partition(":")
+        try:
+            found: Any = import_module(module)
+        except ImportError as error:
+            raise AttributeError(self._paths[name]) from error
+        for part in path.split("."):
+            found = getattr(found, part)
+        self._namespace[name] = found
+        return found
+
+    def missing(self, names: str) -> str | None:
+        """The first of these names that this version lacks."""
+        for name in names.split():
+            try:
+                self.find(name)
+            except AttributeError:
+                return self._paths[name].replace(":", ".")
+        return None
