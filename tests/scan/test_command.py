@@ -63,6 +63,7 @@ def test_every_cause_in_every_loader_is_listed_and_nothing_is_saved(tmp_path):
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         train = DataLoader(Subset(rows, range(300)), 8, drop_last=True)
         torch.save(model.state_dict(), "best.pt")
+        pathlib.Path("best.pt").write_text("a new log")
         atexit.register(pathlib.Path("exit.txt").write_text, "")
         for _ in range(10**5):
             for number, (a, b) in enumerate(train, 1):

@@ -40,8 +40,9 @@ class Fields:
                 self._add(path, part, part.dtype.kind == "f")
             else:
                 form.append((path, type(part)))
-                self.opaque |= isinstance(part, (str, bytes, np.ndarray))
+                self.opaque |= isinstance(part, (str, bytes, np.ndarray)) or callable(part)
         self.form = tuple(form)
+        self.opaque |= not (self.integers or self.floats)
 
     def _add(self, path: tree.Path, part: Any, is_float: bool) -> None:
         if not is_float:

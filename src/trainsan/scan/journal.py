@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ def dataset_key(name: str | None, size: int | None) -> str:
 class Orders:
     """What earlier starts of the script have shown. The tables go by `dataset_key`."""
 
+    began: float = field(default_factory=time.time)  # of the first start
     excluded: dict[str, list[Any]] = field(default_factory=dict)
     suspects: dict[str, list[Any]] = field(default_factory=dict)  # to be tried one at a time
     finished: list[str] = field(default_factory=list)  # loaders that now get whole epochs

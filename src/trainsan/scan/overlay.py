@@ -1,7 +1,7 @@
 """Keeping what a scanned script saves away from the user's files.
 
-A write goes to a shadow file instead, from which the script can read it back. Until training
-begins only weights are diverted, since a script may have to download or prepare its data.
+A write goes to a shadow file instead, from which the script can read it back. Until the first
+batch, a script may make new files, since it may have to download or prepare its data.
 """
 
 from __future__ import annotations
@@ -43,7 +43,9 @@ _WEIGHT_NAMES = ("weight", "bias", "param_groups", "state_dict")
 class Overlay:
     """`is_exempt` tells whether the caller is a dataset or a framework, which may keep caches."""
 
-    def __init__(self, shadows: Path, own: list[str], is_exempt: Callable[[], bool]) -> None:
+    def __init__(
+        self, shadows: Path, own: list[str], began: float, is_exempt: Callable[[], bool]
+    ) -> None:
         self.sealed = False  # training has begun
         self.saved = False  # the script has tried to save weights
         self.diverted: dict[str, str] = {}
@@ -51,6 +53,7 @@ class Overlay:
         self._shadows, self._is_exempt = shadows, is_exempt
         self._free = [*own, "/dev", "/proc", os.devnull]
         self._made: list[str] = []  # folders, which are real, and go again if they stay empty
+        self._began = began
         self._open, self._rmdir = io.open, os.rmdir
 
     def install(self) -> None:
@@ -83,11 +86,11 @@ class Overlay:
             return None
         return None if "__pycache__" in full else full
 
-    def _route(self, path: Any, writing: bool, *, weights: bool = False) -> Any:
+    def _route(self, path: Any, writing: bool, *, always: bool = False) -> Any:
         if not (writing or self.diverted) or (full := self._guarded(path)) is None:
             return path
         if full not in self.diverted:
-            if not (writing and (weights or self.sealed) and not self._is_exempt()):
+            if not (writing and (always or self.sealed) and not self._is_exempt()):
                 return path
             folder = self._shadows / hashlib.sha256(os.fsencode(full)).hexdigest()[:16]
             os.makedirs(folder, exist_ok=True)
@@ -110,10 +113,17 @@ class Overlay:
         return wrapper
 
     def _opened(self, mode: str, path: Any) -> Any:
-        shadow = self._route(path, True)
+        shadow = self._route(path, True, always="w" in mode and self._is_older(path))
         if "r" in mode and shadow is not path and not os.path.lexists(shadow):
             self._copy(path, shadow)  # it is to be changed in place
         return shadow
+
+    def _is_older(self, path: Any) -> bool:
+        """A file with contents from before the scan, such as an earlier run's log."""
+        with suppress(OSError, ValueError):
+            status = os.lstat(self._guarded(path) or "")
+            return bool(status.st_size) and status.st_ctime < self._began
+        return False
 
     def _copy(self, source: Any, target: str) -> None:
         with self._open(source, "rb") as old, self._open(target, "wb") as new:
@@ -125,7 +135,7 @@ class Overlay:
             source = self._route(src, False)
             if source is not src:
                 with suppress(FileExistsError):
-                    call(source, self._route(dst, True, weights=True), *args, **kwargs)
+                    call(source, self._route(dst, True, always=True), *args, **kwargs)
             elif not self.sealed or self._is_exempt() or not any(map(self._guarded, (src, dst))):
                 call(src, dst, *args, **kwargs)
             elif self._guarded(src) is None:  # the last step of an atomic write
@@ -157,7 +167,10 @@ class Overlay:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             weights = saves and _holds_weights([*args, *kwargs.values()])
             self.saved |= weights and self.sealed
-            route = functools.partial(self._route, writing=saves, weights=weights)
+
+            def route(path: Any) -> Any:
+                return self._route(path, saves, always=weights or self._is_older(path))
+
             return _call_with(call, args, kwargs, place, name, route)
 
         return wrapper

@@ -57,7 +57,7 @@ class Process:
         self.scanners: dict[Watcher, Scanner] = {}
         self.patches = patches = Patches()
         own = [options.scan, options.workspace]
-        self.overlay = Overlay(self.folder / "shadows", own, self._is_exempt)
+        self.overlay = Overlay(self.folder / "shadows", own, self.orders.began, self._is_exempt)
         self.overlay.on_outside_action = self._before_outside_action
         self.overlay.install()
         self._saved_at = 0.0

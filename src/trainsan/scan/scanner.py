@@ -16,11 +16,13 @@ from trainsan.findings.model import Finding
 from trainsan.report.document import Report
 from trainsan.scan import surroundings
 from trainsan.scan.coverage import Coverage
+from trainsan.scan.fields import Fields
 from trainsan.scan.journal import Crash, dataset_key
 from trainsan.scan.progress import Progress
 from trainsan.scan.sweep import Sweep
 from trainsan.scan.trials import Trials
 from trainsan.watching.case import Case
+from trainsan.watching.failsafe import failsafe
 from trainsan.watching.feed import Feed
 from trainsan.watching.response import Response, Trip
 from trainsan.watching.watcher import Watcher
@@ -78,7 +80,12 @@ class Scanner:
 
     def wants_every_batch(self) -> bool:
         """A pass that comes before any training may be one that prepares the data."""
-        return not (self.watcher.steps.trained or self.session.step) or self.in_lockstep()
+        blind = not self.session.off.isdisjoint(("scan", "guards", "tape"))
+        return blind or not (self.watcher.steps.trained or self.session.step) or self.in_lockstep()
+
+    @failsafe("scan")
+    def fields(self, data: Any) -> Fields:
+        return Fields(self.watcher.backend, data)
 
     # Loaders
 

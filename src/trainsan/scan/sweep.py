@@ -209,4 +209,5 @@ class Sweep:
             self._drawn.update(indices)
         scanner.progress.show(coverage)
         self._latest = data
-        return Trial(coverage, feed, data, delivery, indices, Fields(feed.backend, data))
+        fields = scanner.fields(data) or Fields(feed.backend, None)
+        return Trial(coverage, feed, data, delivery, indices, fields)

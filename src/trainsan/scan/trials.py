@@ -13,6 +13,7 @@ from trainsan.blame.tape import Entry, ancestry
 from trainsan.findings.model import Finding
 from trainsan.scan.contract import Clause
 from trainsan.scan.coverage import Coverage
+from trainsan.scan.fields import Fields
 from trainsan.scan.sweep import Trial
 from trainsan.watching import flight
 from trainsan.watching.failsafe import failsafe
@@ -25,7 +26,7 @@ from trainsan.watching.watcher import Watcher
 from trainsan.wording import say
 
 _MOST_CLAUSES = 256
-_MOST_OPEN, _MOST_PREFETCHED = 256, 64
+_MOST_OPEN, _MOST_PREFETCHED, _MOST_HELD = 256, 64, 8
 _MOST_SUSPECTS = 1024
 # Kinds that a sample causes every time. A NaN that the model makes may come from dropout.
 _CERTAIN = ("index-out-of-range", "label-out-of-range", "ctc-infeasible", "nonfinite-input")
@@ -50,6 +51,9 @@ class Trials:
         self.handed += 1
         trial.activity = self.activity()
         self._open.append(trial)
+        if len(self._open) > _MOST_HELD:  # a pass without a model must not pile its batches up
+            old = self._open[-_MOST_HELD - 1]
+            old.fields, old.delivery.items = Fields(self.backend, None), None
         if len(self._open) > _MOST_OPEN:
             self.end_pass(self._open[0].feed)
             del self._open[: -_MOST_OPEN // 2]
