@@ -138,6 +138,6 @@ def test_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     )
     done = cli(tmp_path, "demo", "--out", "out", PYTHONPATH=str(installed))
     assert done.returncode == 0 and "loss nan" in done.stdout
-    assert "Scans[1204]" in done.stderr and "images / ink" in done.stderr
+    assert "Scans[565]" in done.stderr and "images / ink" in done.stderr
     assert json.loads((tmp_path / "out/report.json").read_text())["findings"][0]["op"] == "div"
     assert "data:image/png" in (tmp_path / "out/report.html").read_text()

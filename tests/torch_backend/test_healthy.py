@@ -217,6 +217,14 @@ def metrics_with_nan():
     return str(hits)
 
 
+def evaluation_with_its_own_check():
+    x, y = table()
+    x[9], model = math.nan, mlp().eval()
+    with torch.no_grad():
+        losses = [F.cross_entropy(model(x), y).item() for x, y in loader(x, y)]
+    return sum(filter(math.isfinite, losses))
+
+
 def warned():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -229,7 +237,7 @@ def warned():
 SCRIPTS = [masks, masked_nan, own_checks, cleaned_gradients, lbfgs, unusual_gradients, recurrent]
 SCRIPTS += [fast_path, transforms, device_context, in_a_thread, inference_and_copies, warned]
 SCRIPTS += [reused_buffer, metrics_with_nan, scaled(False), scaled(True), with_workers()]
-SCRIPTS += [with_workers(num_workers=2, persistent_workers=True)]
+SCRIPTS += [with_workers(num_workers=2, persistent_workers=True), evaluation_with_its_own_check]
 
 
 def assert_unchanged(folder, script, **options):

@@ -17,13 +17,13 @@ class Scans(Dataset):  # type: ignore[misc]
         digits = load_digits()
         self.images = torch.tensor(digits.images, dtype=torch.float32)
         self.labels = torch.tensor(digits.target)
-        self.images[1204] = 0  # the scanner missed this page
+        self.images[565] = 0  # the scanner missed this page
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self.images[index], self.labels[index]
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {"image": self.images[index], "label": self.labels[index]}
 
 
 class Reader(nn.Module):  # type: ignore[misc]
@@ -40,8 +40,8 @@ def main() -> None:
     torch.manual_seed(0)
     model = Reader()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    for step, (images, labels) in enumerate(DataLoader(Scans(), batch_size=16, shuffle=True)):
-        loss = nn.functional.cross_entropy(model(images), labels)
+    for step, batch in enumerate(DataLoader(Scans(), batch_size=16, shuffle=True)):
+        loss = nn.functional.cross_entropy(model(batch["image"]), batch["label"])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

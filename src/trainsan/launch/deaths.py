@@ -44,8 +44,11 @@ def find_death(workspace: Path, child: int, status: int, starved: bool) -> Findi
         # The child itself trained, so its status is exact: `os._exit(1)` is the script's affair.
         return _death(own, cause, starved) if cause and status < 0 else None
     crashed = [record for record in silent if postmortem.fatal_error(record)]
-    if crashed or (silent and (cause or starved or len(records) > 1)):
-        return _death((crashed or silent)[0], cause, starved, ranked=len(records) > 1)
+    # Only a rank that would have noted its launcher's SIGTERM is known to have died unasked.
+    if not (cause or starved):
+        silent = [record for record in silent if record.path.with_suffix(".term").exists()]
+    if crashed or silent:
+        return _death((crashed or silent)[0], cause, starved, ranked=len(records) > 1 or not cause)
     return None
 
 

@@ -12,6 +12,14 @@ if TYPE_CHECKING:
     from trainsan.watching.watcher import Watcher
 
 
+_CHECKS = frozenset({"isnan", "isinf", "isfinite", "nanmean", "nansum", "nan_to_num"})
+
+
+def _is_checked(entry: Entry) -> bool:
+    """No hook sees `math.isnan(loss.item())`, but the function that does so names it."""
+    return entry.mark == "checked" or not _CHECKS.isdisjoint(entry.site[-1][0].co_names)
+
+
 class Evaluation:
     def __init__(self, watcher: Watcher) -> None:
         self.watcher = watcher
@@ -20,7 +28,7 @@ class Evaluation:
     def note(self, loss: Tensor, output: Output) -> None:
         entry, backend = output.entry, self.watcher.backend
         scalar = all(size == 1 for size in loss.shape) and backend.is_float(loss)
-        if scalar and entry.smooth and entry not in self.waiting and entry.mark != "checked":
+        if scalar and entry.smooth and entry not in self.waiting and not _is_checked(entry):
             root = self.waiting[entry] = tape_root(self.watcher, [loss], [None], entry.site)
             root.losses = [backend.copy(loss)]  # the script may add to it in place
 

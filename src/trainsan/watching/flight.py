@@ -78,7 +78,7 @@ class Flight:
 
     def discard(self) -> None:
         """For a loader worker that ends well: a long run starts thousands of them."""
-        for suffix in (".flight", ".stack", ".threads") if self._stem else ():
+        for suffix in (".flight", ".stack", ".threads", ".json") if self._stem else ():
             with suppress(OSError):
                 os.unlink(f"{self._stem}{suffix}")
 

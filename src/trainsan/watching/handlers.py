@@ -36,18 +36,17 @@ def _surroundings(frame: FrameType | None, *, loops: bool) -> Iterator[str]:
 @lru_cache(maxsize=256)
 def _enclosing(file: str, line: int) -> tuple[str, ...]:
     try:
-        node: ast.AST | None = ast.parse("".join(linecache.getlines(file)))
+        tree = ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
         return ()
     found: list[str] = []
-    while node is not None:
-        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
+    for node in (node for node in ast.walk(tree) if _holds(node, line)):  # outer ones first
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
             found.clear()
         elif isinstance(node, (ast.For, ast.While, ast.ListComp)):
             found.append("loop")
         elif _catches(node, line):
             found.append("try")
-        node = next((child for child in ast.iter_child_nodes(node) if _holds(child, line)), None)
     return tuple(reversed(found))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import multiprocessing
 import os
 import sys
 import threading
@@ -64,6 +65,7 @@ class Session:
             self.flight.cells[flight.WORKER] = os.getppid() if worker else 0
             if self.supervised or worker:
                 launched = "RANK" in os.environ or "PADDLE_TRAINER_ID" in os.environ
+                launched |= multiprocessing.parent_process() is not None
                 fatal = worker or self.scratch.setdefault("fatal", not faulthandler.is_enabled())
                 self.flight.catch_stacks(fatal=bool(fatal), terminated=launched and not worker)
             self.on_take_off()

@@ -207,7 +207,7 @@ class Steps:
             self.response.never_trains(self._passed_over, sum(latest), len(latest))
 
     def unfinished(self) -> Root | None:
-        """The latest step, if it was bad and nothing has followed: the script may have quit at it."""
+        """The latest step, if it was bad and nothing followed: the script may have quit at it."""
         backend = self.backend
         for root in [r for r in (self._inspected, *self.roots) if r and r.entry and not r.spent]:
             root.values = backend.read(root.losses)

@@ -94,7 +94,7 @@ def gather(options: Options, *, failed: bool) -> Report:
     }
     if not report.watched["frameworks"]:
         report.watched["notes"].append(say("run.nothing_watched"))
-    elif not report.watched["steps"]:
+    elif not report.watched["steps"] and not report.findings:
         report.watched["notes"].append(say("run.no_steps"))
     return report
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from trainsan.backends.torch.replaying import Replayer, capture_state
 from trainsan.blame.sites import Site
 from trainsan.blame.tape import Entry
 from trainsan.report.files import replacing
+from trainsan.watching.backend import Demand
 
 _STATISTICS = ("running_mean", "running_var")
 
@@ -34,13 +35,13 @@ class TorchBackend(Replayer):
     storage_key = staticmethod(tensors.storage_key)
     grad_enabled = staticmethod(torch.is_grad_enabled)
     call_state = staticmethod(capture_state)
-    clamp = staticmethod(clamps.clamp)
     suspect = staticmethod(clamps.suspect)
     classify = staticmethod(errors.classify)
 
     def __init__(self, *, accelerator_path: bool) -> None:
         super().__init__(TorchPeers())
         self.forced = accelerator_path
+        self.before_first_clamp: Callable[[], None] | None = None
         self.mode: Any = None  # the function mode that sees loose ops
 
     # The function mode, which is taken out by identity: others may lie above it.
@@ -140,6 +141,12 @@ class TorchBackend(Replayer):
 
     def read(self, items: Sequence[Any]) -> list[float]:
         return probes.read(items, together=self.forced)
+
+    def clamp(self, demand: Demand) -> tuple[list[tuple[Any, Any]], Any]:
+        if (prepare := self.before_first_clamp) is not None:
+            self.before_first_clamp = None
+            prepare()
+        return clamps.clamp(demand)
 
     def gradient(self, weight: Any) -> Any:
         return weight.grad

@@ -29,25 +29,32 @@ def install(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
     library = torch.library.Library("aten", "IMPL")
     patches.later(lambda: private.destroy(library))
     kernels = Kernels(watcher, backend)
-    table: dict[str, Callable[..., Any]] = dict.fromkeys(_ELEMENTWISE, kernels.elementwise)
-    for kernel, rule in guard_table.BACKWARD.items():
-        table[kernel] = functools.partial(
-            kernels.backward, functools.partial(guard_table.demands, rule)
-        )
+    for kernel in _ELEMENTWISE:
+        _register(library, kernel, kernels.elementwise)
     for kernel, (name, rule) in guard_table.FORWARD.items():
         demands = functools.partial(guard_table.demands, rule)
         guarded = Guarded(name, kernel, demands, silent=name in guard_table.SILENT)
-        table[kernel] = functools.partial(kernels.forward, guarded)
-    for kernel, answer in table.items():
-        _, packet, overload = kernel.split(".")
-        if (op := getattr(getattr(torch.ops.aten, packet, None), overload, None)) is None:
-            continue
-        if packet in ("one_hot", "l1_loss"):
-            # These are made of other ops, so they never come down to `BackendSelect` themselves.
-            for key in ("AutogradCPU", "AutogradCUDA"):
-                library.impl(op, _composite(op, answer), key)
-        elif not private.has_kernel(op.name(), "BackendSelect"):
-            library.impl(op, _redispatching(op, answer), "BackendSelect", with_keyset=True)
+        _register(library, kernel, functools.partial(kernels.forward, guarded))
+
+    def guard_backward() -> None:
+        for kernel, rule in guard_table.BACKWARD.items():
+            demands = functools.partial(guard_table.demands, rule)
+            _register(library, kernel, functools.partial(kernels.backward, demands))
+
+    # Until something has been clamped, the backward kernels need no guard.
+    backend.before_first_clamp = guard_backward
+
+
+def _register(library: Any, kernel: str, answer: Callable[..., Any]) -> None:
+    _, packet, overload = kernel.split(".")
+    if (op := getattr(getattr(torch.ops.aten, packet, None), overload, None)) is None:
+        return
+    if packet in ("one_hot", "l1_loss"):
+        # These are made of other ops, so they never come down to `BackendSelect` themselves.
+        for key in ("AutogradCPU", "AutogradCUDA"):
+            library.impl(op, _composite(op, answer), key)
+    elif not private.has_kernel(op.name(), "BackendSelect"):
+        library.impl(op, _redispatching(op, answer), "BackendSelect", with_keyset=True)
 
 
 def _redispatching(op: Any, answer: Callable[..., Any]) -> Callable[..., Any]:

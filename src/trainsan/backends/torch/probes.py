@@ -10,28 +10,35 @@ import torch
 
 from trainsan.backends.torch import private, tensors
 
-_SMALL = 8192  # up to this many elements, a call costs more than a copy
+_SMALL = 16384  # up to this many elements, a call costs more than a copy
 _WIDE = (torch.float32, torch.float64)
+with torch.inference_mode(False):
+    _FOUND, _ONE = torch.tensor([0.0, 1.0], dtype=torch.float32, device="cpu").unbind()
 
 
 def on_host(items: Sequence[Any], *, norm: bool) -> float:
     try:
+        if items and type(items[0]) not in tensors.PLAIN:
+            raise TypeError("a subclass may run a collective for any op")
         return _sum_on_host(items, norm)
-    except (RuntimeError, TypeError):  # sparse, complex or sharded
-        return _sum_on_host([tensors.real(item) for item in items], norm)
+    except (RuntimeError, TypeError, AttributeError):  # sparse, complex, expanded or sharded
+        total = sum(_reduce(tensors.real(item), norm) for item in items)
+        return math.sqrt(total) if norm else float(total)
 
 
 def _sum_on_host(items: Sequence[Any], norm: bool) -> float:
-    small, total = [], 0.0
-    for item in items:
-        if item.numel() <= _SMALL:
-            small.append(item)
-        else:
-            total += _reduce(item.detach(), norm)
+    small, total = [item for item in items if item.numel() <= _SMALL], 0.0
+    if len(small) < len(items):
+        total = sum(_reduce(item.detach(), norm) for item in items if item.numel() > _SMALL)
+    if norm:
+        return math.sqrt(total + _reduce(private.flatten(small), norm) if small else total)
     if small:
-        with torch.no_grad():
-            total += _reduce(private.flatten(small), norm)
-    return math.sqrt(total) if norm else total
+        # The loss scaler's kernel is the quickest for many small tensors. It multiplies them by 1.
+        private.scaler_check(small, _FOUND, _ONE)
+        if _FOUND.item():
+            _FOUND.zero_()
+            return math.nan
+    return total
 
 
 def _reduce(item: Any, norm: bool) -> float:
@@ -42,7 +49,7 @@ def _reduce(item: Any, norm: bool) -> float:
     if not norm:
         return float(item.sum())
     flat = item if item.dim() == 1 else item.reshape(-1)
-    return float(flat.dot(flat))
+    return flat.dot(flat).item()  # type: ignore[no-any-return]
 
 
 def on_device(items: Sequence[Any]) -> Any:
@@ -60,6 +67,8 @@ def on_device(items: Sequence[Any]) -> Any:
 
 
 def read(probes: Sequence[Any], *, together: bool) -> list[float]:
+    if not together and all(type(p) is float or p.is_cpu for p in probes):
+        return [p if type(p) is float else float(p) for p in probes]
     waiting = [p for p in probes if type(p) is not float and (together or not p.is_cpu)]
     numbers = iter(_stacked(waiting).tolist() if waiting else ())
     return [
