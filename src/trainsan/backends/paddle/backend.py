@@ -9,12 +9,13 @@ from typing import Any
 
 import paddle
 
-from trainsan.backends.paddle import errors, kernels, probes, tensors
+from trainsan.backends.paddle import errors, kernels, private, probes, tensors
 from trainsan.backends.paddle.peers import PaddlePeers
 from trainsan.backends.paddle.replaying import Replayer, capture_state
 from trainsan.report.files import replacing
 
 _STATISTICS = ("_mean", "_variance")  # Paddle keeps them among the parameters
+_gradient = getattr(private, "gradient", lambda weight: weight.grad)
 
 
 def weights_of(optimizer: Any) -> list[Any]:
@@ -118,8 +119,8 @@ class PaddleBackend(Replayer):
     def gradient(self, weight: Any) -> Any:
         if weight.stop_gradient:
             return None
-        main = getattr(weight, "main_grad", None)
-        return weight.grad if main is None else main
+        main = vars(weight).get("main_grad")
+        return _gradient(weight) if main is None else main
 
     # Layers and optimizers
 

@@ -13,24 +13,32 @@ from trainsan.backends.paddle import private, tensors
 from trainsan.rules.bounds import Range
 from trainsan.rules.ctc import Alignment
 
+# Bound before any hook is in place, since they run for every weight.
+_squared_norm = getattr(private, "squared_norm", lambda item: item.square().sum())
+_add = getattr(private, "add", paddle.add_n)
+
 
 def joint_norm(items: Sequence[Any], *, deferred: bool) -> Any:
     """`check_finite_and_unscale_` would be one call, but it zeroes what it checks."""
+    if paddle.is_grad_enabled():
+        with paddle.no_grad():
+            return joint_norm(items, deferred=deferred)
+    usual, float32 = [], paddle.float32
     groups: dict[Any, list[Any]] = {}
-    squared_norm = getattr(private, "squared_norm", None) or (lambda item: item.square().sum())
-    with paddle.no_grad():
-        for item in items:
-            if not item._is_initialized():
-                continue
-            item = tensors.dense(item)
-            if (dtype := item.dtype) not in tensors.WIDE:
-                item = item.abs() if dtype in tensors.COMPLEX else item.astype("float32")
-                dtype = item.dtype
-            groups.setdefault(dtype, []).append(squared_norm(item))
-        totals = [paddle.add_n(group) for group in groups.values()]
-        if not (deferred and totals):
-            return math.sqrt(sum(total.item() for total in totals))
-        return _stacked(totals).sum().sqrt()
+    for item in items:
+        if not item._is_initialized():
+            continue
+        if item.dtype is float32 and item.is_dense():
+            usual.append(item)
+            continue
+        item = tensors.dense(item)
+        if item.dtype not in tensors.WIDE:
+            item = item.abs() if item.dtype in tensors.COMPLEX else item.astype("float32")
+        groups.setdefault(item.dtype, []).append(item)
+    totals = [_add(list(map(_squared_norm, group))) for group in (usual, *groups.values()) if group]
+    if not (deferred and totals):
+        return math.sqrt(sum(total.item() for total in totals))
+    return _stacked(totals).sum().sqrt()
 
 
 def read(probes: Sequence[Any], *, together: bool) -> list[float]:
