@@ -26,12 +26,17 @@ def _is(dataset: Any, name: str) -> bool:
     return any(kind.__name__ == name for kind in type(dataset).__mro__)
 
 
+def is_builtin(dataset: Any, name: str) -> bool:
+    """The framework's own class of this name, and no subclass."""
+    kind = type(dataset)
+    return kind.__name__ == name and kind.__module__.startswith(("torch.", "paddle."))
+
+
 def unwrap(dataset: Any) -> tuple[Any, list[Sequence[Any]], bool]:
     """The dataset under any subsets, their index tables, and whether they only pass indices on."""
     tables, plain = [], True
     while _is(dataset, "Subset") and hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
-        module = type(dataset).__module__
-        plain &= type(dataset).__name__ == "Subset" and module.startswith(("torch.", "paddle."))
+        plain &= is_builtin(dataset, "Subset")
         tables.append(dataset.indices)
         dataset = dataset.dataset
     return dataset, tables, plain

@@ -66,9 +66,13 @@ class Endings:
 
     def _known(self, error: BaseException) -> Finding | None:
         """Raised where no hook was looking, such as in an optimizer or while loading."""
+        innermost = sites.frames(sites.of_error(error))[:1]
+        raiser = innermost[0].file.replace("\\", "/") if innermost else ""
         for watcher in self.watchers:
             kind = watcher.backend.classify(error)
-            if kind in ("out-of-memory", "environment", "crash"):
+            # A function of the framework may refuse its operands in Python, before any op.
+            refused = watcher.armed and f"/{watcher.backend.name}/nn/functional" in raiser
+            if kind and (refused or kind in ("out-of-memory", "environment", "crash")):
                 finding = words.from_error(
                     kind, type(error).__name__, watcher.failures.quote(error)
                 )

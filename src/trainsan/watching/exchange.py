@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Protocol
 from trainsan.findings.model import Json
 
 _UNSYNCED_SECONDS = 10.0  # ranks that share no model may never come
+_numbers = itertools.count()  # for the whole process, since the store outlives a watch
 
 
 class Store(Protocol):
@@ -24,12 +26,11 @@ class Exchange:
     def __init__(self, store: Callable[[], Store]) -> None:
         self.synced = False  # the ranks train one model, so each sees the same faults
         self._store = store
-        self._count = 0
 
     def __call__(self, message: Json, seconds: float, rank: int, ranks: int) -> list[Json]:
         """Every rank's message; without those that don't come in time."""
-        self._count += 1
-        keys = [f"trainsan/{self._count}/{other}" for other in range(ranks)]
+        number = next(_numbers)
+        keys = [f"trainsan/{number}/{other}" for other in range(ranks)]
         deadline = time.monotonic() + (seconds if self.synced else min(seconds, _UNSYNCED_SECONDS))
         with suppress(Exception):  # the store went with the rank that held it
             store = self._store()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,6 +63,11 @@ class Fetcher:
             getattr(self._reader, "__getitems__", None) if framework.name == "torch" else None
         )
         self._codes = frozenset() if plan.stream else substitution.suspect_codes(dataset)
+        stored = type(self._reader) in (list, tuple) or datasets.is_builtin(
+            self._reader, "TensorDataset"
+        )
+        default = getattr(collate, "__name__", "").startswith("default_collate")
+        self._is_stored = stored and default  # reading runs no code of the user's
         self._position = 0
         self._usual: Any = None  # a sample from a batch that collated
         self.label = label_of(self.base, plan.stream)
@@ -143,7 +149,8 @@ class Fetcher:
     @failsafe("loader")
     def _before(self, delivery: Delivery) -> None:
         self.session.flight.label(self.label)
-        delivery.random = (self.framework.random_state(), keeping.python_random_state())
+        if not self._is_stored:
+            delivery.random = (self.framework.random_state(), keeping.python_random_state())
 
     def _read_each(self, keys: list[Any], delivery: Delivery) -> Any:
         inner, indices = self._inner(keys)
@@ -155,6 +162,11 @@ class Fetcher:
                 return self._read_each(keys, delivery) if keys else []
             delivery.keys, delivery.indices = keys, list(indices)
             return items
+        if self._is_stored:
+            with suppress(Exception):  # the loop below says which sample it was
+                stored = [self._reader[key] for key in inner]
+                delivery.keys, delivery.indices = keys, indices[:]
+                return stored
         items, reader, codes, cells = [], self._reader, self._codes, self.session.flight.cells
         delivery.keys, delivery.indices = keys[:], indices[:]
         at = flight.SAMPLE

@@ -17,10 +17,9 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate, get_w
 
 from trainsan.backends.torch import private
 from trainsan.backends.torch.backend import TorchBackend
-from trainsan.watching import flight
 from trainsan.watching.attachment import become_worker
 from trainsan.watching.failsafe import failsafe
-from trainsan.watching.feed import Feed
+from trainsan.watching.feed import Feed, starting_feeds
 from trainsan.watching.fetching import Delivery, Fetcher, Plan
 from trainsan.watching.options import Options
 from trainsan.watching.patches import Patches
@@ -107,23 +106,9 @@ class Loaders:
 
     def install(self, patches: Patches) -> None:
         _hook_fetchers(patches)
-        patches.wrap(DataLoader, "__iter__", self._hook_iter)
+        patches.wrap(DataLoader, "__iter__", functools.partial(starting_feeds, self.watcher))
         patches.wrap(private.base_iterator, "__init__", self._hook_init)
         patches.wrap(private.base_iterator, "__next__", self._hook_next)
-
-    def _hook_iter(self, iterate: Any) -> Callable[..., Any]:
-        @functools.wraps(iterate)
-        def wrapper(loader: Any) -> Any:
-            if not self.watcher.is_free():
-                return iterate(loader)
-            self.watcher.arm()
-            with self.watcher.within(BUSY, flight.LOADER):
-                iterator = iterate(loader)
-            if (feed := getattr(iterator, "_trainsan", None)) is not None:
-                feed.restart()
-            return iterator
-
-        return wrapper
 
     def _hook_init(self, initialise: Any) -> Callable[..., Any]:
         @functools.wraps(initialise)

@@ -86,9 +86,12 @@ def _direct_forward(watcher: Watcher, forward: Any) -> Callable[..., Any]:
 
 
 def _tape_functions(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
-    original = torch.autograd.Function.__dict__["apply"].__func__
+    descriptor = torch.autograd.Function.__dict__["apply"]  # in C from torch 2.14 on
 
-    @functools.wraps(original)
+    def original(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        return descriptor.__get__(None, cls)(*args, **kwargs)
+
+    @functools.wraps(torch.autograd.Function.apply, updated=())
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return original(cls, *args, **kwargs)

@@ -14,9 +14,6 @@ from trainsan.backends.torch import private
 from trainsan.findings.model import Json
 from trainsan.watching.exchange import Exchange
 
-# One for the process: it numbers its keys, and the store outlives a watch.
-_exchange = Exchange(lambda: private.default_store())
-
 
 def _is_sharded(module: Any) -> bool:
     return any(kind.__name__ == "FSDPModule" for kind in type(module).__mro__)
@@ -25,12 +22,13 @@ def _is_sharded(module: Any) -> bool:
 class TorchPeers:
     def __init__(self) -> None:
         self._sharded = self._gathered = False
+        self._exchange = Exchange(lambda: private.default_store())
 
     def notice(self, modules: Sequence[Any]) -> None:
         if self.connected():
             wrapper = torch.nn.parallel.DistributedDataParallel
             self._sharded |= any(map(_is_sharded, modules))
-            _exchange.synced |= self._sharded or any(isinstance(m, wrapper) for m in modules)
+            self._exchange.synced |= self._sharded or any(isinstance(m, wrapper) for m in modules)
 
     def connected(self) -> bool:
         return bool(dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1)
@@ -55,7 +53,7 @@ class TorchPeers:
         return self._sharded and not math.isfinite(spread)
 
     def exchange(self, message: Json, seconds: float) -> list[Json]:
-        return _exchange(message, seconds, dist.get_rank(), dist.get_world_size())
+        return self._exchange(message, seconds, dist.get_rank(), dist.get_world_size())
 
     def refuse_sharded(self, modules: Sequence[Any]) -> None:
         if self._sharded and not self._gathered and any(map(_is_sharded, modules)):

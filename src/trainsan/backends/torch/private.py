@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from trainsan.watching.private_names import PrivateNames
+
 _PATHS = {
     "mode_count": "torch._C:_len_torch_function_stack",
     "mode_at": "torch._C:_get_function_stack_at",
@@ -38,30 +40,12 @@ _PATHS = {
     "exception_wrapper": "torch._utils:ExceptionWrapper",
     "default_store": "torch.distributed.distributed_c10d:_get_default_store",
 }
+_NAMES = PrivateNames(_PATHS, globals())
+missing = _NAMES.missing
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _PATHS:
-        raise AttributeError(name)
-    module, _, path = _PATHS[name].partition(":")
-    try:
-        found: Any = import_module(module)
-    except ImportError as error:
-        raise AttributeError(_PATHS[name]) from error
-    for part in path.split("."):
-        found = getattr(found, part)
-    globals()[name] = found
-    return found
-
-
-def missing(names: str) -> str | None:
-    """The first of these names that this version lacks."""
-    for name in names.split():
-        try:
-            __getattr__(name)
-        except AttributeError:
-            return _PATHS[name].replace(":", ".")
-    return None
+    return _NAMES.find(name)
 
 
 def never_compile(code: CodeType) -> None:
