@@ -228,7 +228,7 @@ def evaluation_with_its_own_check():
 def warned():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        fit(mlp(), loader(*table()))
+        fit(mlp(), loader(*table(), pin_memory=True))
         F.softmax(torch.rand(2, 2))
         torch.tensor(torch.rand(1)).std()
     return [(item.filename, item.lineno, str(item.message)) for item in caught]

@@ -6,8 +6,9 @@ import itertools
 import linecache
 import os
 import sysconfig
-from collections.abc import Iterable, Iterator
-from types import CodeType, FrameType, TracebackType
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, TracebackType
+from typing import Any
 
 from trainsan.findings.model import Finding, Frame
 
@@ -52,6 +53,17 @@ def capture(frame: FrameType | None, stop: CodeType | None = None) -> Site:
             break
         frame = frame.f_back
     return tuple(site)
+
+
+# On one line, so that the call is on the line that the code is moved to.
+_call = lambda _trainsan_call, args, kwargs: _trainsan_call(*args, **kwargs)  # noqa: E731
+
+
+def stand_in(frame: FrameType) -> Callable[..., Any]:
+    """`(function, args, kwargs)` is called as if from the frame's line, so warnings keep it."""
+    file, line = frame.f_code.co_filename, frame.f_lineno or 1
+    code = _call.__code__.replace(co_filename=file, co_firstlineno=line, co_name=STAND_IN)
+    return FunctionType(code, frame.f_globals)
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:

@@ -24,7 +24,8 @@ class Span:
     def close(self, error: BaseException | None = None) -> None:
         stack, self._stack = self._stack, None
         if stack is not None:
-            stack.__exit__(type(error) if error else None, error, error and error.__traceback__)
+            kind, traceback = (type(error), error.__traceback__) if error else (None, None)
+            stack.__exit__(kind, error, traceback)
 
     def __getstate__(self) -> dict[str, Any]:
         """A trainer that spawns its ranks pickles its callbacks."""

@@ -24,7 +24,8 @@ from trainsan.scan.trials import Trials
 from trainsan.watching.case import Case
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.feed import Feed
-from trainsan.watching.response import Response, Trip
+from trainsan.watching.response import Response
+from trainsan.watching.trip import Trip
 from trainsan.watching.watcher import Watcher
 from trainsan.wording import say
 
@@ -40,13 +41,14 @@ _FIRST_WAIT, _LAST_WAIT = 20.0, 60.0
 class ScanResponse(Response):
     """Every fault is diagnosed in full, and is marked as one that would have stopped a run."""
 
-    def _known(self, entries: Any) -> None:
-        return None
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self.triage.knows_repeats = False
 
-    def _act(self, case: Case, trip: Trip, finding: Finding | None, **how: Any) -> bool:
+    def act(self, case: Case, trip: Trip, finding: Finding | None, **how: Any) -> bool:
         self.session.scratch["acting"] = True
         try:
-            return super()._act(case, trip, finding, **how)
+            return super().act(case, trip, finding, **how)
         finally:
             self.session.scratch["acting"] = False
 

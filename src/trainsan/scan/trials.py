@@ -20,8 +20,8 @@ from trainsan.watching.failsafe import failsafe
 from trainsan.watching.feed import Feed
 from trainsan.watching.guards import Arguments, Guarded
 from trainsan.watching.nonfinite import Inquiry
-from trainsan.watching.response import Trip
 from trainsan.watching.roots import Root, tape_root
+from trainsan.watching.trip import Trip
 from trainsan.watching.watcher import Watcher
 from trainsan.wording import say
 

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from types import TracebackType
 from typing import Any
@@ -88,7 +89,8 @@ class Attachment:
         def hook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
             if threading.active_count() > 1 and self.session.airborne:
                 # A prefetch thread that has just died wakes the main thread before its own hook.
-                time.sleep(0.05)
+                with suppress(Exception):  # from the loader's handler for dead workers
+                    time.sleep(0.05)
             with self._thread_hooks:
                 self.uncaught(error)
             if not (isinstance(error, TrainingFault) and self.session.stopped):

@@ -131,8 +131,18 @@ class Case:
 
     @staticmethod
     def repeat_of(finding: Finding) -> Finding:
-        notes = [note for note in finding.notes if note != say("policy.skipped")]
+        notes = [
+            note
+            for note in finding.notes
+            if note not in (say("policy.skipped"), say("policy.continued"))
+        ]
         return replace(finding, count=1, step=None, notes=notes, samples=list(finding.samples))
+
+    def warn(self, finding: Finding, action: Any = "continued") -> None:
+        finding.severity, finding.action = "warning", action
+        if self.session.twin(finding) is None:
+            self.write_bundle(finding)
+        self.session.record(finding)
 
     @failsafe("bundle")
     def write_bundle(self, finding: Finding) -> None:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trainsan.blame import sites
-from trainsan.blame.origin import Origin, find_origin
+from trainsan.blame.origin import find_origin
 from trainsan.blame.protocol import Tensor
 from trainsan.blame.replay import Change, Replay
-from trainsan.blame.samples import Blame, Experiment, from_members
+from trainsan.blame.samples import Blame, from_members
 from trainsan.blame.sites import Site
 from trainsan.blame.tape import Entry, Leaf
 from trainsan.blame.trace import Op, Operand, Trace
@@ -26,25 +24,13 @@ from trainsan.watching.failsafe import failsafe
 from trainsan.watching.feed import Feed
 from trainsan.watching.growth import divergence
 from trainsan.watching.roots import Root
+from trainsan.watching.search import Found, Search
 from trainsan.wording import say
 
 if TYPE_CHECKING:
-    from trainsan.watching.response import Trip
+    from trainsan.watching.trip import Trip
 
-# From a replay's outputs to the tensor that shows the harm, if there is any.
-Judge = Callable[[Sequence[Tensor]], Tensor | None]
 _HOPS = 12
-_DRIFT = 0.05  # a replayed loss this far from the live one is another computation
-
-
-@dataclass
-class Found:
-    replay: Replay
-    trace: Trace
-    origin: Origin
-    experiment: Experiment
-    in_backward: bool
-    faithful: bool = True
 
 
 class Inquiry:
@@ -52,10 +38,11 @@ class Inquiry:
         self.case = case
         self.session = case.session
         self.backend = case.backend
+        self.search = Search(case)
 
     def of_gradients(self, trip: Trip, harmed: list[Tensor], bad_roots: list[Root]) -> Finding:
         roots = bad_roots + [root for root in reversed(trip.roots) if root not in bad_roots]
-        searches = (self._search_root(root, harmed) for root in roots)
+        searches = (self.search.from_root(root, harmed) for root in roots)
         found = next(filter(None, searches), None)
         if grown := self._grown(
             found, trip.optimizer, trip.weights, roots[0].site if roots else ()
@@ -69,15 +56,15 @@ class Inquiry:
         return finding
 
     def of_root(self, root: Root, weights: list[Tensor] | None) -> Finding | None:
-        found = self._search_root(root, weights)
+        found = self.search.from_root(root, weights)
         return self._finding(found) if found else None
 
     def of_harmless(self, root: Root, weights: list[Tensor] | None) -> Finding | None:
         """A bad loss. None if its raw gradients are bad too, so the script has cleaned them."""
-        found = self._search_root(root, [])
+        found = self.search.from_root(root, [])
         if found is None:
             return self._unexplained([root], [], True)
-        if weights and self._search(found.replay, self._bad_gradient(root, weights), True):
+        if weights and self.search.run(found.replay, self.search.bad_gradient(root, weights), True):
             return None
         return self._finding(found)
 
@@ -97,7 +84,7 @@ class Inquiry:
             return None
         if trace.latest is not None:
             harm = Operand(trace.latest.output, trace.latest)
-        elif (tensor := self._first_bad(list(trace.inputs.values()))) is not None:
+        elif (tensor := self.search.first_bad(list(trace.inputs.values()))) is not None:
             harm = trace.operand(tensor)
         else:
             return None
@@ -116,8 +103,8 @@ class Inquiry:
             if any(slot.statistic and not backend.is_finite(copy) for slot, copy in saved):
                 break
             own = [slot for slot, _ in saved if slot.statistic]
-            judge = self._bad_slot(own)
-            if own and (found := self._search(Replay(backend, entry), judge, False)):
+            judge = self.search.bad_slot(own)
+            if own and (found := self.search.run(Replay(backend, entry), judge, False)):
                 finding = self._finding(found)
                 finding.notes.append(words.poisoned([self.case.names.of_weight(t) for t in bad]))
                 finding.step = self.session.step
@@ -136,60 +123,6 @@ class Inquiry:
         )
         finding.notes.append(say("policy.already_written"))
         return self.case.place(finding, site)
-
-    # Searching
-
-    def _search_root(self, root: Root, weights: list[Tensor] | None) -> Found | None:
-        """`weights` are those whose gradients count: all for None, and none for an empty list."""
-        if root.entry is None:
-            return None
-        replay = Replay(self.backend, root.entry)
-        if not all(map(math.isfinite, root.values)):
-            return self._search(replay, lambda made: self._first_bad(root.split(made)[0]), False)
-        # While a sharded model is gathered, its weights are other tensors than the optimizer's.
-        every = weights is None or (weights and self.backend.peers.is_sharded())
-        targets = replay.weights() if every else weights or []
-        losses: list[float] = []
-
-        def judge(made: Sequence[Tensor]) -> Tensor | None:
-            if not losses:
-                scalars = [out for out in root.split(made)[0] if math.prod(out.shape) == 1]
-                losses.extend(float(self.backend.to_host(out).reshape(())) for out in scalars)
-            return self._bad_gradient(root, targets)(made)
-
-        found = self._search(replay, judge, True) if targets else None
-        if found is not None and len(losses) == len(root.values):
-            found.faithful = bool(np.allclose(losses, root.values, _DRIFT, 1e-4))
-        return found
-
-    @failsafe("replay")
-    def _search(self, replay: Replay, judge: Judge, in_backward: bool) -> Found | None:
-        trace, harm = Trace(self.backend), None
-        try:
-            with replay.running(trace=trace) as made:
-                if (tensor := judge(made)) is not None:
-                    with trace.paused():
-                        harm = trace.operand(tensor)
-        except Exception as error:  # the user's code may well refuse to run twice
-            self.session.debug(error)
-            return None
-        if harm is None:
-            return None
-
-        def experiment(change: Change) -> bool:
-            with replay.running(change) as made:
-                return judge(made) is not None
-
-        return Found(replay, trace, find_origin(harm), experiment, in_backward)
-
-    def _bad_gradient(self, root: Root, weights: Sequence[Tensor]) -> Judge:
-        return lambda made: self._first_bad(self.backend.gradients(*root.split(made), weights))
-
-    def _bad_slot(self, slots: Sequence[Any]) -> Judge:
-        return lambda _: self._first_bad([slot.home().get(slot.key) for slot in slots])
-
-    def _first_bad(self, tensors: Sequence[Tensor | None]) -> Tensor | None:
-        return next((t for t in tensors if t is not None and not self.backend.is_finite(t)), None)
 
     # Wording
 

@@ -21,8 +21,9 @@ from trainsan.watching import flight
 from trainsan.watching.evaluation import Evaluation
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.history import History
-from trainsan.watching.response import Response, Trip
+from trainsan.watching.response import Response
 from trainsan.watching.roots import Root, tape_root
+from trainsan.watching.trip import Trip
 from trainsan.watching.updates import Updates
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from trainsan.blame.sites import Site
 from trainsan.rules.values import Values
 from trainsan.watching import flight
 from trainsan.watching.backend import Probe
-from trainsan.watching.response import Trip
+from trainsan.watching.trip import Trip
 
 if TYPE_CHECKING:
     from trainsan.watching.watcher import Watcher

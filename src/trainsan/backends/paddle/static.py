@@ -35,7 +35,7 @@ from trainsan.watching.failsafe import failsafe
 from trainsan.watching.growth import divergence
 from trainsan.watching.history import History
 from trainsan.watching.patches import Patches
-from trainsan.watching.response import Trip
+from trainsan.watching.trip import Trip
 from trainsan.watching.watcher import BUSY, Watcher
 from trainsan.wording import say
 
@@ -288,7 +288,7 @@ class Executors:
         trip = Trip("update" if run.survey.weights else "idle")
         if would_abort:
             trip.flags = [SimpleNamespace(would_abort=True)]  # type: ignore[list-item]
-        return self.watcher.steps.response._act(case, trip, finding, harmed=not would_abort)
+        return self.watcher.steps.response.act(case, trip, finding, harmed=not would_abort)
 
     @contextmanager
     def _diagnosing(self, run: Run) -> Iterator[Case]:

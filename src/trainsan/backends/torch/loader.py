@@ -8,6 +8,7 @@ process it runs, to read the batch through the shared code. From a worker the ba
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate, get_w
 
 from trainsan.backends.torch import private
 from trainsan.backends.torch.backend import TorchBackend
+from trainsan.blame import sites
 from trainsan.watching.attachment import become_worker
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.feed import Feed, starting_feeds
@@ -113,7 +115,7 @@ class Loaders:
     def _hook_init(self, initialise: Any) -> Callable[..., Any]:
         @functools.wraps(initialise)
         def wrapper(iterator: Any, loader: Any) -> None:
-            initialise(iterator, loader)
+            sites.stand_in(sys._getframe(1))(initialise, (iterator, loader), {})
             self._follow(iterator, loader)
 
         return wrapper

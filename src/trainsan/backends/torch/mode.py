@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from threading import get_ident
-from types import CodeType, FrameType, FunctionType
+from types import CodeType
 from typing import Any
 
 import torch
@@ -67,19 +67,6 @@ def _role(func: Any) -> Role | None:
     return Role.of(name, writes=writes, reads=raw in _READS)
 
 
-# On one line, so that the call is on the line that the code is moved to.
-_trainsan_call = lambda _trainsan_call, args, kwargs: _trainsan_call(*args, **kwargs)  # noqa: E731
-
-
-def _stand_in(frame: FrameType) -> Callable[..., Any]:
-    """A function that seems to be on the frame's line, so that warnings keep their place."""
-    file, line = frame.f_code.co_filename, frame.f_lineno or 1
-    code = _trainsan_call.__code__.replace(
-        co_filename=file, co_firstlineno=line, co_name=sites.STAND_IN
-    )
-    return FunctionType(code, frame.f_globals)
-
-
 class LooseMode(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, watcher: Watcher) -> None:
         self.watcher = watcher
@@ -113,7 +100,7 @@ class LooseMode(TorchFunctionMode):  # type: ignore[misc]
             if len(self._places) > 20_000:  # generated code has no end of places
                 self._places.clear()
             own = sites.capture(frame) if sites.owner(code.co_filename) == sites.USER else None
-            place = self._places[key] = (code, _stand_in(frame), own)
+            place = self._places[key] = (code, sites.stand_in(frame), own)
         if private.in_transform() or private.tracing_state():
             return place[1](func, args, kwargs)
         return self.ops.run(role, func, args, kwargs, place[2] or sites.capture(frame), place[1])
