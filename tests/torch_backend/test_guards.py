@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import trainsan
 from trainsan.backends.torch import clamps, guard_table
+from trainsan.rules.bounds import index_into
 
 CUDA = pytest.param(
     "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
@@ -82,7 +83,7 @@ class Kernels(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if str(func) in guard_table.FORWARD:
-            self.violations.append(guard_table.inspect(str(func), args, {}))
+            self.violations.append(guard_table.inspect(str(func), args))
             demands = guard_table.demands(guard_table.FORWARD[str(func)][1], args)
             self.flags += [bool(clamps.clamp(demand)[1]) for demand in demands]
         return func(*args, **(kwargs or {}))
@@ -99,7 +100,7 @@ def test_guard_agrees_with_the_op_on_what_is_legal(name, values):
         except (IndexError, RuntimeError):
             refused = True
     if name == "one_hot":  # it refuses before any kernel
-        assert bool(guard_table.inspect("aten.one_hot.default", (index, 4), {})) == refused
+        assert bool(guard_table.inspect("aten.one_hot.default", (index, 4))) == refused
     else:
         assert any(kernels.violations) == any(kernels.flags) == refused
 
@@ -128,7 +129,7 @@ def test_ctc_rule_agrees_with_an_infinite_loss(samples, padded):
         lengths,
     )
     infinite = F.ctc_loss(*args, reduction="none").isinf().nonzero().flatten().tolist()
-    violation = guard_table.inspect("aten._ctc_loss.default", args, {})
+    violation = guard_table.inspect("aten._ctc_loss.default", args)
     assert (violation.rows if violation else []) == infinite
 
 
@@ -332,3 +333,33 @@ def test_skipped_label_step_equals_one_left_out_by_hand(tmp_path, path):
     kept = torch.arange(48) // 8 != 2
     assert run.result == train_with(tmp_path, path, x[kept], y[kept], F.cross_entropy).result
     assert run.result != state(mlp())
+
+
+def test_flag_is_read_in_a_script_that_calls_no_model(tmp_path):
+    run = watched(tmp_path, lambda: torch.arange(4.0)[torch.tensor([9])], accelerator_path=True)
+    assert run.only["kind"] == "index-out-of-range"
+
+
+@pytest.mark.parametrize("through_numpy", [False, True])
+def test_bad_label_that_is_overwritten_before_the_update(tmp_path, through_numpy):
+    model, labels = nn.Linear(6, 3), torch.zeros(2, dtype=torch.long)
+    before, view = state(model), labels.numpy()
+
+    def train():
+        for batch in ([0, 7], [1, 2]):
+            if through_numpy:
+                view[:] = batch
+            else:
+                labels.copy_(torch.tensor(batch))
+            F.cross_entropy(model(torch.rand(2, 6)), labels).backward()
+        torch.optim.SGD(model.parameters(), 0.1).step()
+
+    run = watched(tmp_path, train, accelerator_path=True)
+    assert run.only["kind"] == "label-out-of-range" and state(model) == before
+    assert ("overwritten" if through_numpy else "label 7") in run.text
+
+
+def test_expanded_index_is_clamped_without_a_full_copy():
+    index = torch.tensor([[0], [9]]).expand(2, 1000)
+    [(_, safe)], flag = clamps.clamp(index_into(torch.zeros(4, 1000), 0, index))
+    assert flag and safe.stride() == (1, 0) and safe[:, -1].tolist() == [0, 3]

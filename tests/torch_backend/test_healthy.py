@@ -9,13 +9,14 @@ import threading
 import warnings
 import weakref
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from loops import Applying, fit, loader, mlp, seed, state, streams, table
 from runs import watched
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, Subset
 
 import trainsan
 
@@ -225,6 +226,103 @@ def evaluation_with_its_own_check():
     return sum(filter(math.isfinite, losses))
 
 
+def logged_metrics():
+    x, y = table()
+    model = mlp(classes=60)
+
+    def loss(x, y):
+        each = F.cross_entropy(model(x), y, reduction="none")
+        assert math.isnan([each[y == label].mean().item() for label in range(60)][-1])
+        return each.mean()
+
+    return fit(model, [(x, y)] * 3, loss), fit(model, loader(x, y), loss)
+
+
+def evaluation_with_gradients():
+    model = mlp().eval()
+    return str([model(x)[y == 9].mean().item() for x, y in loader(*table(120), size=2)])
+
+
+def kink(model):
+    return (model(table()[0]) * 0).abs().sqrt().sum()
+
+
+def cleaned_in_a_hook():
+    model = nn.Linear(6, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def clean(*_):
+        for weight in model.parameters():
+            weight.grad.nan_to_num_()
+
+    optimizer.register_step_pre_hook(clean)
+    return fit(model, [(model,)] * 2, kink, optimizer), len(optimizer._optimizer_step_pre_hooks)
+
+
+def cleaned_in_the_update():
+    kink(model := nn.Linear(6, 4)).backward()
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight -= 0.1 * weight.grad.nan_to_num()
+    return state(model)
+
+
+def pruned_later():
+    choices = nn.ParameterList([torch.zeros(4)])
+
+    def loss(step):
+        if step == 2:
+            choices[0].data[0] = -math.inf
+        return (choices[0].softmax(0) * torch.randn(4)).sum()
+
+    return fit(choices, [(step,) for step in range(5)], loss)
+
+
+class Centred(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("running_mean", torch.tensor(math.nan))  # until the first call
+
+    def __len__(self):
+        raise TypeError("as a compiled module does")
+
+    def forward(self, x):
+        self.running_mean = (x.mean() + self.running_mean.nan_to_num()) / 2
+        return x - self.running_mean
+
+
+def unusual_child():
+    return fit(nn.Sequential(Centred(), mlp()), loader(*table()))
+
+
+class Repeated(Subset):
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return self.dataset[self.indices[index % 4]]
+
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+class Doubled:
+    def __getitems__(self, indices):
+        return list(indices * 2)
+
+
+def unusual_datasets():
+    arrays = DataLoader(Doubled(), batch_sampler=[torch.tensor([1, 2])])
+    return [batch.tolist() for batch in (*arrays, *loader(Repeated(range(9), [4, 5, 6, 7])))]
+
+
+def swapped_tensors():
+    fit(model := nn.Linear(6, 4), loader(*table()))
+    gradient, model.bias.grad = model.bias.grad, None
+    torch.utils.swap_tensors(gradient, other := torch.ones(4))
+    return other.tolist()
+
+
 def warned():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -238,6 +336,8 @@ SCRIPTS = [masks, masked_nan, own_checks, cleaned_gradients, lbfgs, unusual_grad
 SCRIPTS += [fast_path, transforms, device_context, in_a_thread, inference_and_copies, warned]
 SCRIPTS += [reused_buffer, metrics_with_nan, scaled(False), scaled(True), with_workers()]
 SCRIPTS += [with_workers(num_workers=2, persistent_workers=True), evaluation_with_its_own_check]
+SCRIPTS += [logged_metrics, evaluation_with_gradients, cleaned_in_a_hook, cleaned_in_the_update]
+SCRIPTS += [pruned_later, unusual_child, unusual_datasets, swapped_tensors]
 
 
 def assert_unchanged(folder, script, **options):
@@ -313,3 +413,15 @@ def test_models_and_batches_are_freed(tmp_path):
 
     weight, batches = watched(tmp_path, train).result
     assert weight is None and batches <= 4
+
+
+def test_inputs_of_a_loop_without_batches_are_freed(tmp_path):
+    def infer():
+        model, inputs = nn.Linear(1024, 1), []
+        for _ in range(60):
+            inputs.append(weakref.ref(x := torch.from_numpy(np.ones((1024, 1024), "float32"))))
+            with torch.no_grad():
+                model(x)
+        return sum(given() is not None for given in inputs)
+
+    assert watched(tmp_path, infer).result <= 10

@@ -197,3 +197,27 @@ def test_exclusion_list_of_another_dataset_is_noticed(tmp_path):
     run = watched(tmp_path, lambda: sizes(loader(*table())), exclude=tmp_path / "list.txt")
     assert sum(run.result) == 48
     assert any("is for TensorDataset of 99" in note for note in run.report["watched"]["notes"])
+
+
+class Graphs:
+    """As in PyTorch Geometric, a batch is an object that can be called and moved."""
+
+    def __init__(self, samples):
+        self.x, self.y = map(torch.stack, zip(*samples, strict=True))
+
+    def __call__(self):
+        return self.x, self.y
+
+    def to(self, device):
+        return self
+
+
+def test_batch_object_that_can_be_called(tmp_path):
+    class Reader(torch.nn.Linear):
+        def forward(self, graphs):
+            return super().forward(graphs.x.log()).sum()
+
+    (x, y), model = table(), Reader(6, 1)
+    x[13] = 0
+    batches = loader(x, y, collate_fn=Graphs)
+    assert watched(tmp_path, lambda: fit(model, zip(batches), model)).blamed == [13]

@@ -82,7 +82,7 @@ def _keep(item: Any, later: Callable[..., Any], *, is_owner: bool) -> list[Any]:
         later(item.__setitem__, slice(None), list(item))
         return item[:64]
     elif isinstance(item, dict) and len(item) <= _LARGEST:
-        later(_refill, item, dict(item))
+        later(refill, item, dict(item))
         return list(item.values())[:256]
     elif type(item).__dictoffset__ and (is_owner or _is_helper(item)):
         return [vars(item)]
@@ -97,7 +97,7 @@ def _is_helper(item: Any) -> bool:
     )
 
 
-def _refill(table: dict[Any, Any], saved: dict[Any, Any]) -> None:
-    if table.keys() != saved.keys() or any(table[key] is not saved[key] for key in saved):
+def refill(table: dict[Any, Any], saved: dict[Any, Any]) -> None:
+    if list(table) != list(saved) or any(table[key] is not saved[key] for key in saved):
         table.clear()
         table.update(saved)

@@ -16,6 +16,10 @@ from trainsan.blame.trace import Trace
 _COPY_BYTES = 1 << 26  # larger inputs are tables, which are copied only if the step writes
 
 
+class BackwardReached(BaseException):
+    """A compiled step function is replayed only up to its backward pass."""
+
+
 @dataclass
 class Change:
     """How one replay differs from the live step."""

@@ -11,6 +11,7 @@ from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 from trainsan.findings.model import Finding, Frame
+from trainsan.imports import FRAMEWORKS
 
 Site = tuple[tuple[CodeType, int], ...]  # code and instruction, innermost first
 
@@ -18,7 +19,6 @@ USER, LIBRARY, FRAMEWORK, OWN = range(4)
 STAND_IN = "_trainsan_call"  # the first parameter of a frame that stands in for its caller
 _OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts")})
-_FRAMEWORKS = ("torch", "paddle")
 _CONTEXT = 4
 _owners: dict[str, int] = {}
 
@@ -35,7 +35,7 @@ def _classify(file: str) -> int:
     parts = file.replace("\\", "/").split("/")
     for place, part in enumerate(parts[:-1]):
         if part in ("site-packages", "dist-packages"):
-            return FRAMEWORK if parts[place + 1] in _FRAMEWORKS else LIBRARY
+            return FRAMEWORK if parts[place + 1] in FRAMEWORKS else LIBRARY
     generated = file.startswith(("<frozen", "<eval_with_key")) or "torchinductor_" in file
     return FRAMEWORK if generated or file.startswith(_STANDARD) else USER
 

@@ -20,7 +20,8 @@ from trainsan.blame.sites import Site
 
 _HORIZON = 3  # ticks: a generator's output outlives the critic's update
 _TICK_BYTES = 1 << 30  # a loop with neither loader nor update ticks after this much input
-_ENTRY_BYTES = 1 << 14  # and an entry counts as this much
+_INFERENCE_BYTES = 1 << 25  # or this much, while it builds no graph
+_ENTRY_BYTES = 1 << 14  # an entry counts as this much
 _COPY_BYTES = 1 << 16  # the largest tensor from outside a batch that is copied before a write
 _INPUT_COPY_BYTES = 1 << 26
 
@@ -61,20 +62,9 @@ Value = Leaf | Output
 
 class Entry:
     __slots__ = (
-        *("args", "batch", "call", "kwargs", "leaves", "learned", "mark", "models", "name"),
-        *(
-            "fed",
-            "oldest",
-            "reading",
-            "parents",
-            "seq",
-            "site",
-            "smooth",
-            "state",
-            "tick",
-            "updates",
-            "writes",
-        ),
+        *("args", "batch", "call", "fed", "kwargs", "learned", "leaves", "mark", "models", "name"),
+        *("oldest", "parents", "reading", "seq", "site", "smooth", "state", "tick", "updates"),
+        "writes",
     )
     call: Any
     name: str
@@ -104,6 +94,8 @@ class Tape:
         self.batch: Batch | None = None  # the one in use
         self.recent: deque[Entry] = deque(maxlen=8)  # the model calls since the last tick
         self.find_stashed: Callable[[Tensor], Output | None] = lambda tensor: None
+        self.input_bytes = 0  # over the whole run
+        self.trains = False  # since the last tick, something may have built a graph
         self._on_batch = on_batch
         self._tensor_type = framework.tensor_type
         self._outputs: dict[int, Output] = {}
@@ -112,7 +104,7 @@ class Tape:
         self._leaves_by_storage: dict[int, list[Leaf]] = {}
         self._originals: list[Tensor] = []
         self._writes: dict[int, Entry] = {}
-        self._seq = self._tick = self._updates = self._bytes = 0
+        self._seq = self._tick = self._updates = self._ticked_at = 0
         self._entry: Entry
         self._detaching = False
         outputs, marks = self._outputs, self._marks
@@ -128,6 +120,10 @@ class Tape:
 
     def mark_of(self, tensor: Tensor) -> Mark | None:
         return self._marks.get(id(tensor))
+
+    def forget(self, tensor: Tensor) -> None:
+        self._marks.pop(id(tensor), None)
+        self._outputs.pop(id(tensor), None)
 
     def output_of(self, tensor: Tensor) -> Output | None:
         return self._outputs.get(id(tensor))
@@ -157,8 +153,8 @@ class Tape:
         state: Any,
         models: Sequence[tuple[Inventory, Snapshot]] = (),
     ) -> Entry:
-        self._bytes += _ENTRY_BYTES
-        if self._bytes > _TICK_BYTES:
+        self.input_bytes += _ENTRY_BYTES
+        if self.input_bytes - self._ticked_at > (_TICK_BYTES if self.trains else _INFERENCE_BYTES):
             self.tick()
         entry = self._entry = Entry()
         entry.call, entry.name, entry.site, entry.state = call, name, site, state
@@ -222,7 +218,7 @@ class Tape:
     def tick(self, *, update: bool = False) -> None:
         self._tick += 1
         self._updates += update
-        self._bytes = 0
+        self._ticked_at, self.trains = self.input_bytes, False
         self._leaves.clear()
         self._leaves_by_storage.clear()
         self._originals.clear()
@@ -293,11 +289,11 @@ class Tape:
             leaf.batch, leaf.path = mark.batch, mark.path
             self.use(mark.batch)
         elif framework.is_weight(tensor):
-            leaf.weight, leaf.learned = True, False
+            leaf.weight, leaf.learned, self.trains = True, False, True
             return leaf
         else:
             leaf.learned = learned or framework.needs_gradient(tensor)
-        self._bytes += min(framework.nbytes(tensor), _INPUT_COPY_BYTES)
+        self.input_bytes += min(framework.nbytes(tensor), _INPUT_COPY_BYTES)
         self._leaves_by_storage.setdefault(framework.storage_key(tensor), []).append(leaf)
         return leaf
 

@@ -17,9 +17,11 @@ _opaque: set[type] = set()
 
 def _attributes(item: Any) -> dict[str, Any] | None:
     kind = type(item)
-    if kind in _opaque or callable(item) or kind is ModuleType or hasattr(kind, "__del__"):
+    if kind in _opaque or kind is ModuleType or hasattr(kind, "__del__") or not kind.__dictoffset__:
         return None
-    return vars(item) if kind.__dictoffset__ else None
+    # A batch of graphs can be called. Like a module it can be moved, but it holds no weights.
+    is_code = callable(item) and (not hasattr(kind, "to") or "_parameters" in vars(item))
+    return None if is_code else vars(item)
 
 
 def _children(item: Any) -> Iterator[tuple[Any, Any]]:

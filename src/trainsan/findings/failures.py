@@ -25,7 +25,7 @@ def from_error(kind: str, name: str, message: str) -> Finding:
     return Finding(cast(Kind, kind), "error", title, help=[say(f"failures.{kind}.help")])
 
 
-def refusal(kind: str, op: str, message: str) -> str:
+def refusal(op: str, message: str) -> str:
     title = say("failures.refuses", op=op)
     return f"{title}: {gist(message)}" if message else title
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import multiprocessing
 import multiprocessing.util
 import os
@@ -135,6 +136,8 @@ def become_worker(options: Options) -> Session:
 
 def _after_fork() -> None:
     if current is not None:
+        if current.session.scratch.get("fatal"):
+            faulthandler.disable()  # it writes to the parent's file
         current.session.begin()
         current._thread_hooks = threading.Lock()
         for watcher in current.watchers:

@@ -26,7 +26,7 @@ class Peers(Protocol):
     def exchange(self, message: Json, seconds: float) -> list[Json]:
         """Every rank's message; without those that don't come in time."""
 
-    def spread(self, probe: Probe) -> Probe:
+    def spread(self, probe: Probe, weights: Sequence[Tensor]) -> Probe:
         """Make every rank see a non-finite probe, where gradients don't carry it to all."""
 
     def saw(self, spread: float) -> bool:
@@ -78,6 +78,9 @@ class Backend(Framework, Protocol):
 
     def suspect(self, demand: Alignment, result: Any) -> Probe:
         """A flag that is true if a CTC target can't fit or holds the blank."""
+
+    def poisoned(self, output: Tensor, seed: Tensor | None, flags: Sequence[Probe]) -> Tensor:
+        """The seed of a backward pass from `output`, but NaN if any flag is set."""
 
     def gradient(self, weight: Tensor) -> Tensor | None: ...
     def save(self, folder: Path, models: dict[str, Module], optimizers: list[Any]) -> Path | None:

@@ -36,6 +36,8 @@ def unwrap(dataset: Any) -> tuple[Any, list[Sequence[Any]], bool]:
     """The dataset under any subsets, their index tables, and whether they only pass indices on."""
     tables, plain = [], True
     while _is(dataset, "Subset") and hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
+        if length(dataset) != length(dataset.indices):
+            break  # a subclass that maps indices in its own way
         plain &= is_builtin(dataset, "Subset")
         tables.append(dataset.indices)
         dataset = dataset.dataset

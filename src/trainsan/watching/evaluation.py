@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
+from trainsan.blame import sites
 from trainsan.blame.protocol import Tensor
 from trainsan.blame.tape import Entry, Output
 from trainsan.watching.roots import Root, tape_root
@@ -13,11 +15,20 @@ if TYPE_CHECKING:
 
 
 _CHECKS = frozenset({"isnan", "isinf", "isfinite", "nanmean", "nansum", "nan_to_num"})
+_INNER = ("<listcomp>", "<dictcomp>", "<genexpr>")
 
 
 def _is_checked(entry: Entry) -> bool:
     """No hook sees `math.isnan(loss.item())`, but the function that does so names it."""
-    return entry.mark == "checked" or not _CHECKS.isdisjoint(entry.site[-1][0].co_names)
+    code = entry.site[-1][0]
+    if entry.mark == "checked" or not _CHECKS.isdisjoint(code.co_names):
+        return True
+    if code.co_name not in _INNER:
+        return False
+    # A comprehension has a frame of its own.
+    running = (frame.f_code for frame in sites.stack(sys._getframe()))
+    outer = next((c for c in running if any(const is code for const in c.co_consts)), code)
+    return not _CHECKS.isdisjoint(outer.co_names)
 
 
 class Evaluation:

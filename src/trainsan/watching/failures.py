@@ -161,7 +161,9 @@ class Failures:
         if explained or not watcher.armed or not watcher.is_free() or steps.response.given_up:
             return
         with steps.response.diagnosing() as case:
-            if (root := steps.unfinished()) and (finding := Inquiry(case).of_root(root, None)):
+            if (root := steps.passing.unfinished()) and (
+                finding := Inquiry(case).of_root(root, None)
+            ):
                 finding.step = root.step
                 case.release_frames()
                 self.last = Failure(SystemExit, "", finding, case=case)
@@ -243,7 +245,7 @@ class Failures:
         else:
             finding.notes[:0] = [self._operand(case, *pair) for pair in trace.refusal.operands[:4]]
             finding.op = place.name
-            finding.title = words.refusal(finding.kind, place.name, self.quote(control))
+            finding.title = words.refusal(place.name, self.quote(control))
         case.place(finding, place.site, place.module)
         case.name_samples(finding, case.blame(replay, experiment), "passes_without", replay)
         return finding

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -84,14 +84,16 @@ class Fetcher:
         if not self.plan.batched and isinstance(keys, list):  # the dataset batches by itself
             delivery.indices = self._inner(keys)[1]
             return self.collate(self.dataset[keys])
-        keys = list(keys) if self.plan.batched else [keys]
+        given, keys = keys, list(keys) if self.plan.batched else [keys]
         size = len(keys)
         if self.plan.excluded:
             keys = [
                 k for k, i in zip(keys, self._inner(keys)[1], strict=True) if not self._is_out(i)
             ]
         self._before(delivery)
-        items = self._read_each(keys, delivery) if keys else []
+        # A sampler may give an array, which the dataset then expects.
+        as_given = len(keys) == size and not self._tables and isinstance(given, Sized)
+        items = self._read_each(keys, delivery, given if as_given else None) if keys else []
         if not delivery.keys and self.plan.lockstep:
             items = self._stand_in(delivery)
         return self._finish(items, size, delivery)
@@ -140,8 +142,13 @@ class Fetcher:
     def _inner(self, keys: list[Any]) -> tuple[list[Any], list[Any]]:
         """The keys for `_reader`, and the indices into the user's own dataset."""
         mapped = keys
-        for table in self._tables:
-            mapped = [table[key] for key in mapped]
+        try:
+            for table in self._tables:
+                mapped = [table[key] for key in mapped]
+        except Exception:
+            if self._reader is self.base:
+                raise
+            mapped = keys  # a subclass of `Subset` may take any key
         plain = not mapped or type(mapped[0]) is int
         indices = mapped if plain else [datasets.plain_index(key) for key in mapped]
         return (mapped if self._reader is self.base else keys), indices
@@ -152,11 +159,11 @@ class Fetcher:
         if not self._is_stored:
             delivery.random = (self.framework.random_state(), keeping.python_random_state())
 
-    def _read_each(self, keys: list[Any], delivery: Delivery) -> Any:
+    def _read_each(self, keys: list[Any], delivery: Delivery, given: Any = None) -> Any:
         inner, indices = self._inner(keys)
         if self._bulk and self.plan.batched:
             try:
-                items = self._bulk(inner)
+                items = self._bulk(inner if given is None else given)
             except Exception as error:
                 keys = self._bulk_failed(error, keys, delivery)
                 return self._read_each(keys, delivery) if keys else []

@@ -45,6 +45,7 @@ class Flight:
             return
         self._stack = self._open(".stack")
         if fatal:
+            faulthandler.disable()  # or it would not go in front of handlers that were set since
             faulthandler.enable(self._stack, all_threads=False)
         if STACK_SIGNAL is not None and signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
             faulthandler.register(STACK_SIGNAL, self._open(".threads"), all_threads=True)

@@ -81,13 +81,13 @@ class Guards:
     ) -> Any:
         if self.checking and get_ident() == self.watcher.thread:
             return run(self._check_now(op, args))
-        if deferred:
+        if deferred and "checks" not in self.session.off:  # or nothing would read the flag
             safe, demands = self._flag(op, args) or (args, ())
             result = run(safe)
             if demands and isinstance(demands[0], Alignment):
                 self._suspect(op, demands[0], result)
             return result
-        if op.silent:
+        if op.silent and not deferred:
             args = self._check_first(op, args) or args
         try:
             return run(args)

@@ -13,10 +13,12 @@ from trainsan.blame.tape import Entry
 from trainsan.blame.trace import Trace
 from trainsan.findings import violations as words
 from trainsan.findings.model import Finding
+from trainsan.rules.bounds import Range
 from trainsan.rules.violations import Violation
 from trainsan.watching.backend import Demand, Probe
 from trainsan.watching.case import Case, Reached
 from trainsan.watching.nonfinite import Inquiry
+from trainsan.wording import say
 
 _REORDERING = ("sort", "argsort", "randperm", "index_select", "flip", "roll", "topk")
 
@@ -50,6 +52,34 @@ class Flagged:
         if (violation := self.demand.check(framework.to_host)) is None:
             return None
         return Hit(self.op, violation, self.site, self.entry, self.demand.source, self.training)
+
+    @property
+    def was_clamped(self) -> bool:
+        return self.would_abort and isinstance(self.demand, Range)
+
+    def recover(self, case: Case) -> Hit | None:
+        """The script has overwritten the values since, but the tape may have kept them."""
+        if self.entry is None or not self.was_clamped:
+            return None
+        try:
+            with case.watcher.guards.listening("fatal"), Replay(case.backend, self.entry).running():
+                pass
+        except Reached as reached:
+            hit: Hit = reached.hit
+            hit.entry = self.entry
+            return hit
+        except Exception as error:
+            case.session.debug(error)
+        return None
+
+
+def overwritten(case: Case, item: Flagged) -> Finding:
+    """A flag is all that is left of the fault."""
+    assert isinstance(item.demand, Range)
+    finding = Finding(item.demand.kind, "error", say("policy.overwritten", op=item.op), item.op)
+    if item.entry is not None and item.entry.batch is not None:
+        case.in_flight(finding, [item.entry.batch])
+    return case.place(finding, item.site)
 
 
 def diagnose_hit(case: Case, live: Hit) -> Finding:

@@ -130,6 +130,8 @@ class LooseOps:
         if (kind := self._kind(target)) == "gradient":
             if role.writes:
                 watcher.steps.gradient_writer = site
+            elif role.name == "nan_to_num":
+                watcher.steps.gradient_cleaned = True
             return None
         writes = role.writes or bool(
             kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)

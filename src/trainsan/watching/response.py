@@ -83,12 +83,20 @@ class Response:
     @failsafe("checks")
     def check_first_sight(self, entry: Entry, inventory: Inventory) -> None:
         """A running statistic that was loaded non-finite does harm without ever making a NaN."""
-        found = [slot.home()[slot.key] for slot in inventory.statistics]
+        # In a module of the user's own, NaN may stand for "not set yet".
+        slots = [slot for slot in inventory.statistics if self._is_norm(slot.owner())]
+        found = [slot.home()[slot.key] for slot in slots]
         changed = any(inventory is i for e in self.watcher.steps.writers for i, _ in e.models)
         if found and not changed and not self.given_up:
             (probe,) = self.backend.read([self.backend.probe(found, norm=False)])
             if not math.isfinite(probe) and (bad := [t for t in found if _bad(self.backend, t)]):
                 self.bad_state(bad, entry.site)
+
+    def _is_norm(self, module: Any) -> bool:
+        own = self.backend.name + "."
+        return any(
+            "Norm" in k.__name__ and k.__module__.startswith(own) for k in type(module).__mro__
+        )
 
     def bad_state(self, tensors: Sequence[Tensor], site: Site) -> None:
         with self.diagnosing() as case:
@@ -97,8 +105,8 @@ class Response:
     def bad_update(self, optimizer: Any, weights: Sequence[Tensor], step: int) -> None:
         updates = self.watcher.steps.updates
         with self.diagnosing() as case:
-            distinct = {id(w): w for w in weights if not updates.is_mask(w)}.values()
-            if bad := [weight for weight in distinct if _bad(self.backend, weight)]:
+            distinct = {id(weight): weight for weight in weights}.values()
+            if bad := [w for w in distinct if _bad(self.backend, w) and not updates.is_mask(w)]:
                 finding = Inquiry(case).update(optimizer, bad, updates.site)
                 finding.step, case.weights_are_sound = step, False
                 self.act(case, Trip("idle"), finding, harmed=True)
@@ -128,6 +136,10 @@ class Response:
         while skips[0] <= step - BUDGET_WINDOW:
             skips.popleft()
         return len(skips) > self.session.options.skip_budget
+
+    def is_last_skip(self) -> bool:
+        recent = sum(step > self.session.step - BUDGET_WINDOW for step in self._skips)
+        return recent >= self.session.options.skip_budget
 
     def _budget_note(self) -> str:
         budget = self.session.options.skip_budget

@@ -23,6 +23,7 @@ class Root:
     losses: list[Tensor]  # the scalars among the live outputs
     seeded: Sequence[bool] = ()
     step: int = 0
+    input_bytes: int = 0  # how much the tape had taken in by then
     spent: bool = False  # an update has used its gradients
     is_update: bool = False  # not a loss, but what a hand-written update is about to write
     cleared: int = 0  # how often some gradients have been zeroed since
@@ -49,4 +50,5 @@ def tape_root(
         state = backend.call_state(random=False)
         entry = watcher.tape.begin(identity, "backward", tensors, None, site, state)
     losses = [backend.detach(out) for out in outputs if all(size == 1 for size in out.shape)]
-    return Root(entry, site, losses, [seed is not None for seed in seeds], session.step)
+    seeded = [seed is not None for seed in seeds]
+    return Root(entry, site, losses, seeded, session.step, watcher.tape.input_bytes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from trainsan.blame.trace import Trace
 from trainsan.watching.case import Case
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.roots import Root
-
-if TYPE_CHECKING:
-    pass
 
 # From a replay's outputs to the tensor that shows the harm, if there is any.
 Judge = Callable[[Sequence[Tensor]], Tensor | None]

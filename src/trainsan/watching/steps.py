@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import sys
-from collections import deque
 from collections.abc import Sequence
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
@@ -17,10 +16,10 @@ from trainsan.blame.protocol import Tensor
 from trainsan.blame.replay import Replay
 from trainsan.blame.sites import Site
 from trainsan.blame.tape import Entry, Output
-from trainsan.watching import flight
 from trainsan.watching.evaluation import Evaluation
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.history import History
+from trainsan.watching.passing import Passing
 from trainsan.watching.response import Response
 from trainsan.watching.roots import Root, tape_root
 from trainsan.watching.trip import Trip
@@ -32,8 +31,7 @@ if TYPE_CHECKING:
 _MOST_ROOTS = 256
 _MOST_UNREAD = 64  # a loop with neither loader nor update is checked after this many calls
 _MOST_FLAGS = 1024
-_ATTEMPTS = 50
-_NEARLY_ALL = 0.9
+_ROOT_BYTES = 1 << 30  # of inputs, kept to replay backward passes that no update has followed
 
 
 class Steps:
@@ -43,19 +41,17 @@ class Steps:
         self.backend = watcher.backend
         self.evaluation = Evaluation(watcher)
         self.updates = Updates(watcher)
+        self.passing = Passing(watcher)
         self.response = Response(watcher)
         self.roots: list[Root] = []
         self.writers: list[Entry] = []  # model calls that may have changed buffers
         self.has_optimizer = False
         self.gradient_read = False  # by the script, since the last backward pass
+        self.gradient_cleaned = False  # a hand-written update uses cleaned copies
         self.gradient_writer: Site = ()
         self.dropping = False  # every update is left out until the next backward pass
         self.trained = False
         self._scaled_out = False  # the loss scaler has told the optimizer to do nothing
-        self._inspected: Root | None = None
-        self._attempts: deque[bool] = deque(maxlen=_ATTEMPTS)  # True where passed over
-        self._passed_over: Root | None = None
-        self._passed_over_at = -1
         self._manual: list[Tensor] | None = None  # the weights that a hand-written update writes
 
     # Forward
@@ -66,7 +62,7 @@ class Steps:
         crowded = unread >= _MOST_UNREAD or len(self.watcher.guards.pending) >= _MOST_FLAGS
         self._drop_spent()
         if crowded and not self.roots:
-            self._check(Trip("idle"))
+            self.check(Trip("idle"))
 
     def model_begins(self, entry: Entry) -> None:
         for inventory, snapshot in entry.models:
@@ -85,18 +81,15 @@ class Steps:
             elif not self.roots:
                 self.evaluation.note(tensor, output)
         elif not self.roots and all(size == 1 for size in tensor.shape):
-            earlier = self._inspected
-            if earlier and earlier.entry and output.entry not in earlier.entry.parents:
-                self._no_backward_followed()
-            self._inspected = tape_root(self.watcher, [tensor], [None], output.entry.site)
+            self.passing.inspect(tensor, output.entry)
 
     @failsafe("checks")
     def between_batches(self) -> None:
         self._drop_spent()
         if not self.roots:
-            self._no_backward_followed()
+            self.passing.no_backward_followed()
             if self.writers or self.evaluation.waiting or self.watcher.guards.pending:
-                self._check(Trip("idle"))
+                self.check(Trip("idle"))
 
     # Backward
 
@@ -107,9 +100,10 @@ class Steps:
         self._drop_spent()
         root = tape_root(self.watcher, outputs, seeds, sites.capture(sys._getframe(2)))
         self.roots.append(root)
-        del self.roots[_MOST_ROOTS:-1]
-        self._inspected, self.gradient_writer = None, ()
-        self.gradient_read = self.dropping = False
+        if len(self.roots) > 1:
+            self._limit_roots()
+        self.passing.inspected, self.gradient_writer = None, ()
+        self.gradient_read = self.gradient_cleaned = self.dropping = False
         self.watcher.model_calls += 1
         if not self.trained:
             self.trained = True
@@ -126,7 +120,7 @@ class Steps:
     def before_clearing(self, weights: Sequence[Tensor]) -> None:
         """Gradients that no update has used are about to be zeroed."""
         trip = Trip("cleared", list(weights))
-        if self._check(trip) and not trip.tripped:
+        if self.check(trip) and not trip.tripped:
             for root in self.roots:
                 root.cleared += 1  # perhaps another optimizer's gradients, so it stays a while
             self.roots = [root for root in self.roots if root.cleared < 2]
@@ -135,12 +129,12 @@ class Steps:
 
     @failsafe("checks")
     def passed_over(self, *, checked: bool = False) -> None:
-        """The script or its loss scaler leaves a bad step out. That is healthy, if rare."""
+        """The script or its loss scaler leaves a bad step out."""
         if not checked:
-            self._check(Trip("cleared"))
+            self.check(Trip("cleared"))
         roots, self.roots = self.roots, []
         bad = (root for root in roots if not all(map(math.isfinite, root.values)))
-        self._count_passed_over(next(bad, roots[-1] if roots else self._passed_over))
+        self.passing.count(next(bad, roots[-1] if roots else None))
 
     def has_unspent(self) -> bool:
         return bool(self.roots) and not self.roots[-1].spent
@@ -157,7 +151,7 @@ class Steps:
     def _before_update(self, optimizer: Any, weights: Sequence[Tensor]) -> bool:
         if not self.dropping:
             trip = Trip("update", list(weights), optimizer)
-            self.dropping = not self._check(trip)
+            self.dropping = not self.check(trip)
             if trip.moment == "cleared":
                 self._scaled_out, self.dropping = True, False
                 self.passed_over(checked=True)
@@ -170,8 +164,7 @@ class Steps:
         if self._scaled_out:
             self._scaled_out = False
             return
-        self._attempts.append(False)
-        self._passed_over = None
+        self.passing.applied()
         self.watcher.failures.recovered()
         self.watcher.tape.tick(update=True)
         self.watcher.model_called = False
@@ -189,9 +182,13 @@ class Steps:
         if self._manual is None or self.has_unspent():
             if not self.roots:
                 self._root_from_sources(sources, site)
-            self._manual = list(self._weights() or targets)
+            self._manual = list(self.weights() or targets)
             self.updates.site = site
-            self.before_update(None, self._manual)
+            if self.gradient_cleaned:  # so only what is written can be judged
+                self.weights_moved()
+            self.before_update(None, () if self.gradient_cleaned else self._manual)
+            if self.gradient_cleaned:
+                self.updates.expect(self._manual)
             self.after_update(None)
         return not self.dropping
 
@@ -201,26 +198,13 @@ class Steps:
         if self.session.stopped or get_ident() != self.watcher.thread:
             return
         if not self.has_unspent():
-            self._no_backward_followed()
-        self._check(Trip("idle"))
-        latest = list(self._attempts)[-20:]
-        if len(latest) >= 5 and sum(latest) >= _NEARLY_ALL * len(latest) and self._passed_over:
-            self.response.never_trains(self._passed_over, sum(latest), len(latest))
-
-    def unfinished(self) -> Root | None:
-        """The latest step, if it was bad and nothing followed: the script may have quit at it."""
-        backend = self.backend
-        for root in [r for r in (self._inspected, *self.roots) if r and r.entry and not r.spent]:
-            root.values = backend.read(root.losses)
-            gradients = map(backend.gradient, self._weights() if root in self.roots else ())
-            bad = (not backend.is_finite(g) for g in gradients if g is not None)
-            if not math.isfinite(sum(root.values)) or any(bad):
-                return root
-        return self._passed_over if self._passed_over_at == self.watcher.model_calls else None
+            self.passing.no_backward_followed()
+        self.check(Trip("idle"))
+        self.passing.finish()
 
     # The check
 
-    def _check(self, trip: Trip) -> bool:
+    def check(self, trip: Trip) -> bool:
         """One host read. Returns whether the step is fit to be applied."""
         backend, updates = self.backend, self.updates
         if self.response.given_up:
@@ -239,7 +223,7 @@ class Steps:
         flags = [item.flag for item in trip.flags]
         gradient = backend.probe(trip.gradients, norm=True)
         if trip.moment == "update":
-            gradient = backend.peers.spread(gradient)
+            gradient = backend.peers.spread(gradient, trip.weights)
         probes = [gradient, updates.take_probe(), backend.probe(trip.statistics(), norm=False)]
         losses = [loss for root in scored for loss in root.losses]
         numbers = backend.read([*probes, *losses, *flags])
@@ -265,24 +249,12 @@ class Steps:
         values = [value for root in trip.roots for value in root.values]
         histories[key].add((self.session.step, sum(values) if values else math.nan, trip.norm))
 
-    def _no_backward_followed(self) -> None:
-        root, self._inspected = self._inspected, None
-        # Reading would wait for a device, but a script that reads its loss has waited already.
-        if root is not None and not math.isfinite(sum(self.backend.read(root.losses))):
-            root.values = self.backend.read(root.losses)
-            self._check(Trip("cleared", inspected=root))
-            self._count_passed_over(root)
-
-    def _count_passed_over(self, root: Root | None) -> None:
-        self.session.counts["passed_over_steps"] += 1
-        self.session.flight.cells[flight.STEP] += 1
-        self.writers = []
-        self._attempts.append(True)
-        self._passed_over, self._passed_over_at = root, self.watcher.model_calls
-        passed = sum(self._attempts)
-        if root and len(self._attempts) == _ATTEMPTS and passed >= _NEARLY_ALL * _ATTEMPTS:
-            self._attempts.clear()
-            self.response.never_trains(root, passed, _ATTEMPTS)
+    def _limit_roots(self) -> None:
+        del self.roots[_MOST_ROOTS:-1]
+        for root in self.roots[:-1]:
+            if self.roots[-1].input_bytes - root.input_bytes <= _ROOT_BYTES:
+                break
+            root.entry = None
 
     def _drop_spent(self) -> None:
         """A new step begins, so a hand-written update is complete."""
@@ -294,7 +266,8 @@ class Steps:
             self.updates.check_written(None)
 
     @failsafe("tape", default=())
-    def _weights(self) -> Sequence[Tensor]:
+    def weights(self) -> Sequence[Tensor]:
+        """Those that the backward passes since the last update have reached."""
         replays = [Replay(self.backend, root.entry) for root in self.roots if root.entry]
         return list({id(w): w for replay in replays for w in replay.weights()}.values())
 

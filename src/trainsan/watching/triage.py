@@ -12,7 +12,7 @@ from trainsan.blame.tape import Entry, ancestry
 from trainsan.findings.model import Finding
 from trainsan.watching.case import Case
 from trainsan.watching.growth import divergence
-from trainsan.watching.hits import Hit, diagnose_hit
+from trainsan.watching.hits import Hit, diagnose_hit, overwritten
 from trainsan.watching.nonfinite import Inquiry
 from trainsan.watching.roots import Root
 from trainsan.watching.trip import Trip
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 class Triage:
     def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
         self.session = watcher.session
         self.backend = watcher.backend
         self.knows_repeats = True
@@ -35,7 +36,12 @@ class Triage:
         """The finding that the policy must act on, if there is one. Warnings are recorded."""
         self._warn_of_evaluation(case, trip)
         applying = trip.moment == "update"
-        hits = [hit for item in trip.flags if (hit := item.confirm(self.backend))]
+        hits = []
+        for item in trip.flags:
+            if hit := item.confirm(self.backend) or item.recover(case):
+                hits.append(hit)
+            elif item.was_clamped:
+                return overwritten(case, item)
         for hit in sorted(hits, key=lambda hit: not hit.violation.fatal):
             infinite = hit.violation.reason == "ctc-frames" and not hit.violation.facts["zeroes"]
             if hit.violation.fatal or (infinite and harmed and applying):
@@ -95,7 +101,11 @@ class Triage:
         for finding in earlier:
             if any((s.dataset, s.dataset_size, s.index) in present for s in finding.samples):
                 return Case.repeat_of(finding)
-        return None if self.session.may_diagnose_again() else Case.repeat_of(earlier[-1])
+        ends_run = harmful and self.watcher.steps.response.is_last_skip()
+        if ends_run or self.session.may_diagnose_again():
+            return None
+        self.session.note(say("policy.undiagnosed"))
+        return Case.repeat_of(earlier[-1])
 
     def _of_hit(self, case: Case, hit: Hit, *, harmful: bool) -> Finding:
         known = self._known([hit.entry], hit.violation.kind, harmful=harmful)

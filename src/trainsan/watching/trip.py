@@ -18,7 +18,6 @@ class Trip:
     moment: Literal["update", "cleared", "idle"]
     weights: list[Tensor] = field(default_factory=list)
     optimizer: Any = None
-    inspected: Root | None = None
     gradients: list[Tensor] = field(default_factory=list)
     roots: list[Root] = field(default_factory=list)
     evaluated: list[Root] = field(default_factory=list)

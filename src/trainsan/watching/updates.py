@@ -7,6 +7,8 @@ import weakref
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from trainsan.blame.protocol import Tensor
 from trainsan.blame.sites import Site
 from trainsan.rules.values import Values
@@ -23,7 +25,8 @@ class Updates:
         self.watcher = watcher
         self.backend = watcher.backend
         self.site: Site = ()  # of the latest update
-        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        # In the order of their first updates.
+        self.optimizers: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
         self.first_norms: dict[int, float] = {}  # of each weight, by its id
         self._masks: set[int] = set()  # weights that hold -inf on purpose
         self._seen: dict[int, int] = {}  # how many weights each optimizer last had gradients for
@@ -39,12 +42,16 @@ class Updates:
         is_new = trip.optimizer is not None and trip.optimizer not in self.optimizers
         if is_new:
             with suppress(TypeError):
-                self.optimizers.add(trip.optimizer)
+                self.optimizers[trip.optimizer] = None
         if is_new or self._seen.get(key) != len(trip.weights):
             self._seen[key] = len(trip.weights)
             self._first_sight([w for w in trip.weights if is_new or id(w) not in self.first_norms])
+        self.expect(trip.weights)
+
+    def expect(self, weights: list[Tensor]) -> None:
+        """These are about to be written."""
         masks = self._masks
-        self._written = [w for w in trip.weights if id(w) not in masks] if masks else trip.weights
+        self._written = [w for w in weights if id(w) not in masks] if masks else weights
 
     def after(self, optimizer: Any, *, applied: bool) -> None:
         try:
@@ -75,6 +82,12 @@ class Updates:
         return self._unread[0]() if self._unread else None
 
     def is_mask(self, weight: Tensor) -> bool:
+        """The script may also set -inf later, as in pruning. No gradient reaches such a place."""
+        array, gradient = self.backend.to_host(weight), self.backend.gradient(weight)
+        slopes = np.zeros_like(array) if gradient is None else self.backend.to_host(gradient)
+        unmoved = slopes.shape == array.shape and not slopes[array == -math.inf].any()
+        if unmoved and Values.of(array, "").like_mask:
+            self._masks.add(id(weight))
         return id(weight) in self._masks
 
     def _first_sight(self, weights: list[Tensor]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
@@ -34,11 +34,11 @@ class ModuleCall:
 
     __slots__ = ("_strong", "function", "module")
 
-    def __init__(self, function: Callable[..., Any], module: Module) -> None:
+    def __init__(self, function: Callable[..., Any], module: Module, children: Sized) -> None:
         self.function = function
         self.module = weakref.ref(module)
         # A loss may be made, called and dropped on one line.
-        self._strong = None if module._parameters or any(module.children()) else module
+        self._strong = None if len(children) or len(module._parameters) else module
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(self.module(), *args, **kwargs)
@@ -74,7 +74,7 @@ class Watcher:
             self.session.rank = self.session.flight.cells[flight.RANK] = rank
 
     def finish(self) -> None:
-        if self.armed and self.is_free():
+        if (self.armed or self.guards.pending) and self.is_free():
             with self.within(BUSY, flight.SCRIPT):
                 self.steps.finish()
 
@@ -178,10 +178,9 @@ class Watcher:
     ) -> tuple[Entry, list[tuple[Tensor, int]]]:
         backend, tape = self.backend, self.tape
         self.failures.drop_references()
-        models = [
-            (known := self.inventory(module), known.before_call(backend.grad_enabled()))
-            for module in modules
-        ]
+        training = backend.grad_enabled()
+        tape.trains |= training
+        models = [(known := self.inventory(m), known.before_call(training)) for m in modules]
         site = sites.capture(sys._getframe(3))
         entry = tape.begin(call, name, args, kwargs, site, backend.call_state(random=True), models)
         if any(known.changes_inputs or known.calls == 1 for known, _ in models):

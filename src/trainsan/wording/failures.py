@@ -36,7 +36,6 @@ TEXT = {
     "substituted.note": "the error was {error}",
     "substituted.help": "repair or drop the record: the model sees another in its place",
     "died.signal": "the process died of {signal}",
-    "died.exit": "the process ended abruptly",
     "died.rank": "rank {rank} died without a word, as when it is killed",
     "died.rank_signal": "rank {rank} died of a fatal error: {signal}",
     "died.memory": "the system killed the process, because host memory ran out",

@@ -22,6 +22,8 @@ TEXT = {
     "evidence.collates_without": "the batch collates without it",
     "by_chance": "no sample is to blame: the fault follows chance, such as dropout, or the batch",
     "out_of_time": "the time budget ran out before every sample was tested: see --time-budget",
+    "undiagnosed": "faults come too often to diagnose each: some are counted with the one before",
+    "overwritten": "`{op}` was given a value out of range, which has been overwritten since",
     "in_flight": "the batch in flight held samples {indices}",
     "no_bundle": "no bundle was written: {reason}",
     "no_weights": "the weights could not be saved: {reason}",

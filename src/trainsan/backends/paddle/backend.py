@@ -47,6 +47,7 @@ class PaddleBackend(Replayer):
     written_name = staticmethod(kernels.written_name)
     clamp = staticmethod(probes.clamp)
     suspect = staticmethod(probes.suspect)
+    poisoned = staticmethod(probes.poisoned)
     classify = staticmethod(errors.classify)
 
     def __init__(self, *, accelerator_path: bool) -> None:

@@ -21,8 +21,8 @@ import paddle
 from trainsan.backends.paddle import private, tensors
 from trainsan.backends.paddle.backend import PaddleBackend
 from trainsan.backends.paddle.kernels import Switchboard
-from trainsan.backends.paddle.replaying import BackwardReached
 from trainsan.blame import keeping, tree
+from trainsan.blame.replay import BackwardReached
 from trainsan.rules.bounds import Range
 from trainsan.rules.ctc import Alignment
 from trainsan.rules.envelope import Envelope

@@ -53,7 +53,6 @@ class Dissection:
         self._ops = list(block.ops)
         self._harm: list[Any] = []
         self.loss_is_finite = True
-        self.harms_weights = False
 
     def origin(self, feeds: Feeds) -> Origin | None:
         wanted = [value for op in self._ops for value in self._results(op)]
@@ -78,7 +77,7 @@ class Dissection:
             for values in (self._losses, self._gradients)
         )
         bad_losses = [v for v in bad_losses if not operands[v.id].values.like_mask or not v.shape]
-        self.loss_is_finite, self.harms_weights = not bad_losses, bool(bad_gradients)
+        self.loss_is_finite = not bad_losses
         statistics = [
             v for op in self._ops if "batch_norm_" in op.name() for v in self._results(op)
         ]

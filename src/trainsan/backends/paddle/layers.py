@@ -39,7 +39,7 @@ def install(watcher: Watcher, backend: PaddleBackend, board: Switchboard, patche
             return call(self, *args, **kwargs)
         if get_ident() != watcher.thread or not in_dynamic_mode():
             return call(self, *args, **kwargs)
-        record = ModuleCall(__call__, self)
+        record = ModuleCall(__call__, self, self._sub_layers)
         return watcher.call_model(record, type(self).__name__, (self,), args, kwargs)
 
     board.replace(nn.Layer, "__call__", __call__)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ from paddle.io import DataLoader, IterableDataset, get_worker_info
 
 from trainsan.backends.paddle import private
 from trainsan.backends.paddle.backend import PaddleBackend
-from trainsan.blame import sites, tree
+from trainsan.blame import sites
 from trainsan.findings import failures as words
 from trainsan.watching import flight, postmortem
 from trainsan.watching.attachment import become_worker
@@ -55,8 +55,11 @@ class Collate:
 
     def __call__(self, items: Any) -> Any:
         data = self.function(items)
-        for _, part in tree.walk(data, (np.ndarray, paddle.Tensor)):
-            if isinstance(part, np.ndarray) and part.dtype.kind not in "biufc":
+        pending = [data]
+        while pending:  # as far as Paddle looks for tensors
+            if isinstance(part := pending.pop(), (list, tuple, Mapping)):
+                pending += part.values() if isinstance(part, Mapping) else part
+            elif isinstance(part, np.ndarray) and part.dtype.kind not in "biufc":
                 raise TypeError(say("paddle.no_tensor", dtype=part.dtype))
         return data
 

@@ -58,7 +58,7 @@ class PaddlePeers:
     def exchange(self, message: Json, seconds: float) -> list[Json]:
         return self._exchange(message, seconds, dist.get_rank(), dist.get_world_size())
 
-    def spread(self, probe: Any) -> Any:
+    def spread(self, probe: Any, weights: Sequence[Any]) -> Any:
         return probe
 
     def saw(self, spread: float) -> bool:

@@ -90,14 +90,13 @@ def suspect(demand: Alignment, result: Any) -> Any:
     return _flag(losses == 0, losses.isinf(), _counted(demand, demand.values == demand.blank))
 
 
-def poisoned(seed: Any, flags: Sequence[Any]) -> Any:
-    """NaN if any flag is set, else the seed."""
-    raised = [paddle.full([], flag) if type(flag) is float else flag for flag in flags]
+def poisoned(output: Any, seed: Any, flags: Sequence[Any]) -> Any:
+    seed = paddle.ones_like(output) if seed is None else seed
     bad = (
-        (_stacked(raised).sum() > 0).expand(seed.shape)
-        if seed.shape
-        else _stacked(raised).sum() > 0
+        _stacked([paddle.full([], flag) if type(flag) is float else flag for flag in flags]).sum()
+        > 0
     )
+    bad = bad.expand(seed.shape) if seed.shape else bad
     return paddle.where(bad, paddle.full_like(seed, math.nan), seed)
 
 

@@ -14,6 +14,7 @@ from trainsan.backends.paddle import private, tensors
 from trainsan.backends.paddle.peers import PaddlePeers
 from trainsan.backends.paddle.tracer import Protection, Tracer
 from trainsan.blame import tree
+from trainsan.blame.replay import BackwardReached
 from trainsan.blame.tape import Entry, Output, Tape
 from trainsan.blame.trace import Trace
 
@@ -55,10 +56,6 @@ def _set_autocast(state: tuple[Any, ...] | None) -> None:
 def capture_state(*, random: bool) -> tuple[bool, Any, Any]:
     autocast = _autocast() if private.amp()._amp_level != private.amp_level.O0 else None
     return paddle.is_grad_enabled(), autocast, _random_states() if random else None
-
-
-class BackwardReached(BaseException):
-    """A step function under `to_static` is replayed only up to its backward pass."""
 
 
 class Readers:

@@ -11,16 +11,14 @@ from typing import Any
 import paddle
 from paddle.optimizer import Optimizer
 
-from trainsan.backends.paddle import private, probes
+from trainsan.backends.paddle import private
 from trainsan.backends.paddle.backend import PaddleBackend, weights_of
 from trainsan.backends.paddle.kernels import Switchboard
-from trainsan.backends.paddle.replaying import BackwardReached
 from trainsan.blame import sites
+from trainsan.blame.replay import BackwardReached
 from trainsan.watching import flight
-from trainsan.watching.failsafe import failsafe
+from trainsan.watching.backward import Backward
 from trainsan.watching.patches import Patches
-from trainsan.watching.roots import Root
-from trainsan.watching.scaling import Scaling
 from trainsan.watching.watcher import BUSY, COMPILED, FREE, Watcher
 
 Hook = Callable[..., Any]
@@ -36,7 +34,7 @@ class Stepping:
     ) -> None:
         self.watcher, self.backend, self.session = watcher, backend, watcher.session
         self.board, self.patches = board, patches
-        self.scaling = Scaling(watcher)
+        self._passes = Backward(watcher)
         self._hooked: set[type] = set()
 
     def install(self) -> None:
@@ -136,30 +134,8 @@ class Stepping:
             raise BackwardReached(outputs)
         if not self._is_ours():
             return run(seeds)
-        if self.session.stopped:
-            self.session.defied()
-        compiled = watcher.inside == COMPILED
         given = list(seeds or [None] * len(outputs))
-        with watcher.within(BUSY, flight.BACKWARD):
-            root = watcher.steps.before_backward(outputs, given)
-            seeds = self._adjust(root, outputs, given, compiled) or seeds
-            try:
-                return run(seeds)
-            except Exception as error:
-                watcher.failures.raised(error, None, root)
-                raise
-
-    @failsafe("checks")
-    def _adjust(self, root: Root | None, outputs: Any, seeds: Any, compiled: bool) -> Any:
-        self.scaling.unscale(root, outputs)
-        if root is not None and compiled:
-            root.entry, root.seeded = self.watcher.entry, ()
-        # A guard's flag becomes NaN in the gradients, which the all-reduce carries to every rank.
-        flags = [item.flag for item in self.watcher.guards.pending if item.poisons]
-        if not flags or not self.backend.peers.connected():
-            return None
-        pairs = zip(outputs, seeds, strict=True)
-        return [probes.poisoned(paddle.ones_like(o) if s is None else s, flags) for o, s in pairs]
+        return self._passes.run(outputs, given, lambda others: run(others or seeds))
 
     # The optimizer
 
@@ -254,7 +230,7 @@ class Stepping:
                 return scale(scaler, var)
             with self.watcher.within(BUSY, flight.SCRIPT):
                 if (scaled := scale(scaler, var)) is not var:
-                    self.scaling.scaled(var, scaled)
+                    self._passes.scaled(var, scaled)
             return scaled
 
         return wrapper

@@ -36,6 +36,7 @@ class TorchBackend(Replayer):
     grad_enabled = staticmethod(torch.is_grad_enabled)
     call_state = staticmethod(capture_state)
     suspect = staticmethod(clamps.suspect)
+    poisoned = staticmethod(clamps.poisoned)
     classify = staticmethod(errors.classify)
 
     def __init__(self, *, accelerator_path: bool) -> None:

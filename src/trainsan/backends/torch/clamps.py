@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,12 +20,22 @@ def clamp(demand: Range | Alignment) -> tuple[list[tuple[Any, Any]], Any]:
         return [], ((values < demand.low) | (values > demand.high)).any()
     if demand.probability:
         safe = values.detach().nan_to_num(0.5).clamp_(0, 1)
-    else:
-        limits = torch.iinfo(values.dtype)
-        safe = values.clamp(max(demand.low, limits.min), min(demand.high, limits.max))
-        if demand.ignore is not None:
-            safe = torch.where(values == demand.ignore, values, safe)
-    return [(values, safe)], (safe != values).any()
+        return [(values, safe)], (safe != values).any()
+    # An index that was expanded to its source's shape would take twice the source's memory.
+    stored = values
+    if 0 in (strides := values.stride()):
+        stored = values[tuple(slice(None if stride else 1) for stride in strides)]
+    limits = torch.iinfo(values.dtype)
+    safe = stored.clamp(max(demand.low, limits.min), min(demand.high, limits.max))
+    if demand.ignore is not None:
+        safe = torch.where(stored == demand.ignore, stored, safe)
+    flag = (safe != stored).any()
+    return [(values, safe if stored is values else safe.expand(values.shape))], flag
+
+
+def poisoned(output: Any, seed: Any, flags: Sequence[Any]) -> Any:
+    bad = torch.stack([torch.as_tensor(flag).to(output.device).bool() for flag in flags]).any()
+    return torch.where(bad, torch.nan, torch.ones_like(output) if seed is None else seed)
 
 
 def suspect(demand: Alignment, result: Any) -> Any:

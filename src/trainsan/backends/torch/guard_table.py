@@ -151,7 +151,7 @@ def demands(rule: Rule, args: tuple[Any, ...]) -> Demands:
     ]
 
 
-def inspect(kernel: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Violation | None:
+def inspect(kernel: str, args: tuple[Any, ...]) -> Violation | None:
     """Check a kernel's arguments exactly, without running it."""
     if kernel not in FORWARD:
         return None

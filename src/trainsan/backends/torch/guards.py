@@ -86,6 +86,8 @@ class Kernels:
             return run(args)
         if first.is_meta or first.is_nested or self.session.is_worker:
             return run(args)
+        if first.is_cuda and tensors.is_capturing():
+            return run(args)
         if op.name in ("nll_loss", "ctc_loss"):
             self._look_at_loss()
         return self.watcher.guards.call(op, args, run, self._is_deferred(first))
@@ -102,7 +104,7 @@ class Kernels:
 
     def _is_deferred(self, tensor: Any) -> bool:
         if not tensor.is_cpu:
-            return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+            return True
         # A dataset's own indexing is on the host whatever the model's device.
         return self.backend.forced and self.session.flight.cells[flight.PHASE] != flight.LOADER
 

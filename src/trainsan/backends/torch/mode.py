@@ -15,6 +15,7 @@ from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode, handle_torch_function
 
 from trainsan.backends.torch import private
+from trainsan.backends.torch.tensors import are_stand_ins
 from trainsan.blame import sites
 from trainsan.blame.sites import Site
 from trainsan.watching.loose import LooseOps, Role
@@ -101,7 +102,7 @@ class LooseMode(TorchFunctionMode):  # type: ignore[misc]
                 self._places.clear()
             own = sites.capture(frame) if sites.owner(code.co_filename) == sites.USER else None
             place = self._places[key] = (code, sites.stand_in(frame), own)
-        if private.in_transform() or private.tracing_state():
+        if are_stand_ins():
             return place[1](func, args, kwargs)
         return self.ops.run(role, func, args, kwargs, place[2] or sites.capture(frame), place[1])
 
@@ -116,6 +117,17 @@ def install(watcher: Watcher, backend: Any, patches: Patches) -> None:
     patches.later(remove)
     for owner, name in ((torch.nn.utils, "clip_grad_norm_"), (torch.nn.utils, "clip_grad_value_")):
         patches.wrap(owner, name, lambda function: unseen(backend, function))
+
+    def forgetting(swap: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(swap)
+        def wrapper(t1: Any, t2: Any) -> Any:
+            watcher.tape.forget(t1)  # it refuses a tensor that has a weak reference
+            watcher.tape.forget(t2)
+            return swap(t1, t2)
+
+        return unseen(backend, wrapper)
+
+    patches.wrap(torch.utils, "swap_tensors", forgetting)
 
 
 def unseen(backend: Any, function: Callable[..., Any]) -> Callable[..., Any]:

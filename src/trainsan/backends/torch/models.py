@@ -13,8 +13,8 @@ from torch import nn
 from torch.compiler import is_compiling
 from torch.nn.parallel import DistributedDataParallel
 
-from trainsan.backends.torch import private
 from trainsan.backends.torch.backend import TorchBackend
+from trainsan.backends.torch.tensors import are_stand_ins
 from trainsan.watching.patches import Patches
 from trainsan.watching.roots import identity
 from trainsan.watching.watcher import REPLAY, ModuleCall, Watcher
@@ -22,13 +22,6 @@ from trainsan.watching.watcher import REPLAY, ModuleCall, Watcher
 NEEDS = "sequence_number any_autocast in_transform tracing_state flatten"
 # These take a fast path with other numerics unless a function mode is on.
 _FAST_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
-
-
-def cannot_tape() -> bool:
-    """Inside `vmap`, a tracer or a CUDA graph capture, tensors are not what they seem."""
-    if private.in_transform() or private.tracing_state():
-        return True
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 def install(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
@@ -51,10 +44,10 @@ def install(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
             if watcher.inside == REPLAY and get_ident() == watcher.thread:
                 return in_replay(self, args, kwargs)
             return call(self, *args, **kwargs)
-        if get_ident() != watcher.thread or cannot_tape() or _is_shell(self, backend):
+        if get_ident() != watcher.thread or are_stand_ins() or _is_shell(self, backend):
             return call(self, *args, **kwargs)
         return watcher.call_model(
-            ModuleCall(__call__, self), type(self).__name__, (self,), args, kwargs
+            ModuleCall(__call__, self, self._modules), type(self).__name__, (self,), args, kwargs
         )
 
     patches.replace(nn.Module, "__call__", __call__)
@@ -78,7 +71,9 @@ def _direct_forward(watcher: Watcher, forward: Any) -> Callable[..., Any]:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         if compiling() or not watcher.is_free():
             return forward(self, *args, **kwargs)
-        return watcher.call_model(record(forward, self), "forward", (self,), args, kwargs)
+        return watcher.call_model(
+            record(forward, self, self._modules), "forward", (self,), args, kwargs
+        )
 
     # TorchScript reads the original's source, and resolves its names in this function's globals.
     rehomed = FunctionType(wrapper.__code__, forward.__globals__, closure=wrapper.__closure__)
@@ -100,7 +95,7 @@ def _tape_functions(watcher: Watcher, backend: TorchBackend, patches: Patches) -
                 return identity(*args[1:])
             if backend.tracer is not None:
                 backend.tracer.claim_next_node(cls.__name__)
-        if not (watcher.armed and watcher.is_free()) or cannot_tape():
+        if not (watcher.armed and watcher.is_free()) or are_stand_ins():
             return original(cls, *args, **kwargs)
         modules = [item for item in args if isinstance(item, nn.Module)]
         return watcher.call_model(

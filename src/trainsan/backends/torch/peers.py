@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from trainsan.backends.torch import private
+from trainsan.blame.keeping import refill
 from trainsan.findings.model import Json
 from trainsan.watching.exchange import Exchange
 
@@ -39,9 +40,9 @@ class TorchPeers:
     def is_sharded(self) -> bool:
         return self._sharded
 
-    def spread(self, probe: Any) -> Any:
+    def spread(self, probe: Any, weights: Sequence[Any]) -> Any:
         """Under DDP every rank has the same gradients. A shard may hold a NaN that others lack."""
-        if not self._sharded or not self.connected():
+        if not (self._sharded and any(hasattr(weight, "to_local") for weight in weights)):
             return probe
         squared = torch.as_tensor(probe, dtype=torch.float32).square()
         if "gloo" not in dist.get_backend() and squared.is_cpu:
@@ -67,15 +68,10 @@ class TorchPeers:
                 part.unshard()
                 stack.callback(part.reshard)
                 for hooks in (part._forward_pre_hooks, part._forward_hooks):
-                    stack.callback(_refill, hooks, dict(hooks))
+                    stack.callback(refill, hooks, dict(hooks))
                     for key, hook in list(hooks.items()):
                         if "fsdp" in getattr(hook, "__module__", ""):
                             del hooks[key]
             self._gathered = True
             stack.callback(setattr, self, "_gathered", False)
             yield
-
-
-def _refill(hooks: dict[Any, Any], saved: dict[Any, Any]) -> None:
-    hooks.clear()
-    hooks.update(saved)

@@ -22,7 +22,6 @@ _PATHS = {
     "sequence_number": "torch._C:_autograd._get_sequence_nr",
     "running_node": "torch._C:_current_autograd_node",
     "flatten": "torch._C:_nn.flatten_dense_tensors",
-    "unflatten": "torch._C:_nn.unflatten_dense_tensors",
     "dispatch_key": "torch._C:DispatchKey",
     "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "set_eval_frame": "torch._C:_dynamo.eval_frame.set_eval_frame",
@@ -55,6 +54,10 @@ def never_compile(code: CodeType) -> None:
 def graph_compiler() -> tuple[Any, str]:
     """The method through which each captured graph goes to the compiler's back end."""
     return import_module("torch._dynamo.output_graph").OutputGraph, "call_user_compiler"
+
+
+def own_pre_hooks(optimizer: Any) -> Any:
+    return getattr(optimizer, "_optimizer_step_pre_hooks", None)
 
 
 def destroy(library: Any) -> None:

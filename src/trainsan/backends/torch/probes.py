@@ -16,6 +16,13 @@ with torch.inference_mode(False):
     _FOUND, _ONE = torch.tensor([0.0, 1.0], dtype=torch.float32, device="cpu").unbind()
 
 
+def _each_norm(items: Sequence[Any], order: int, dtype: Any) -> list[Any]:
+    return [torch.linalg.vector_norm(item, order, dtype=dtype) for item in items]
+
+
+_norms = getattr(private, "foreach_norm", _each_norm)
+
+
 def on_host(items: Sequence[Any], *, norm: bool) -> float:
     try:
         if items and type(items[0]) not in tensors.PLAIN:
@@ -61,7 +68,7 @@ def on_device(items: Sequence[Any]) -> Any:
     norms = []
     with torch.no_grad():
         for (_, dtype), group in groups.items():
-            each = private.foreach_norm(group, 2, dtype=None if dtype in _WIDE else torch.float32)
+            each = _norms(group, 2, dtype=None if dtype in _WIDE else torch.float32)
             norms.append(torch.linalg.vector_norm(torch.stack(each)))
         return norms[0] if len(norms) == 1 else torch.linalg.vector_norm(_stacked(norms))
 

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from trainsan.backends.torch import private
 from trainsan.backends.torch.peers import TorchPeers
 from trainsan.blame import tree
+from trainsan.blame.replay import BackwardReached
 from trainsan.blame.tape import Entry, Output, Tape
 from trainsan.blame.trace import Trace
 
@@ -42,10 +43,6 @@ class Span:
     first: int
     last: int = 0
     stashed: list[tuple[int, str, Any]] = field(default_factory=list)  # offset, node name, shape
-
-
-class BackwardReached(BaseException):
-    """A compiled step function is replayed only up to its backward pass."""
 
 
 class _Collector(TorchFunctionMode):  # type: ignore[misc]

@@ -45,7 +45,7 @@ def restore(value: Any) -> Any:
 
 
 def run(call: Call) -> Result:
-    violation = guard_table.inspect(call.kernel, call.args, call.kwargs)
+    violation = guard_table.inspect(call.kernel, call.args)
     if call.expect == "violation":
         return violation or []
     # Some kernels would read or write out of bounds.

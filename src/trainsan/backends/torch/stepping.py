@@ -17,16 +17,14 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from trainsan.backends.torch import private
+from trainsan.backends.torch import private, tensors
 from trainsan.backends.torch.backend import TorchBackend
 from trainsan.backends.torch.mode import unseen
-from trainsan.backends.torch.replaying import BackwardReached
 from trainsan.blame import sites
+from trainsan.blame.replay import BackwardReached
 from trainsan.watching import flight
-from trainsan.watching.failsafe import failsafe
+from trainsan.watching.backward import Backward
 from trainsan.watching.patches import Patches
-from trainsan.watching.roots import Root
-from trainsan.watching.scaling import Scaling
 from trainsan.watching.watcher import BUSY, COMPILED, FREE, Watcher
 
 
@@ -35,6 +33,7 @@ class _Update:
     optimizer: Any
     frame: FrameType  # tells a nested optimizer from an update that an exception cut short
     before: Any = None  # what the watcher was doing, while it is inside the update
+    hook: Any = None
     checks: int = 0
     withheld: list[tuple[Any, Any]] = field(default_factory=list)
 
@@ -44,7 +43,7 @@ class Stepping:
         self.watcher, self.backend, self.session = watcher, backend, watcher.session
         self._update: _Update | None = None
         self._updates = 0
-        self._scaling = Scaling(watcher)
+        self._passes = Backward(watcher)
 
     def install(self, patches: Patches) -> None:
         if private.missing("run_backward"):
@@ -65,7 +64,7 @@ class Stepping:
     def _is_ours(self) -> bool:
         if self.watcher.inside not in (FREE, COMPILED) or get_ident() != self.watcher.thread:
             return False
-        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        return not tensors.is_capturing()
 
     # Backward
 
@@ -97,40 +96,7 @@ class Stepping:
             raise BackwardReached(outputs)
         if not self._is_ours() or not all(isinstance(out, torch.Tensor) for out in outputs):
             return run(seeds)
-        if self.session.stopped:
-            self.session.defied()
-        compiled = watcher.inside == COMPILED
-        before = watcher.enter(BUSY, flight.BACKWARD)
-        try:
-            root = watcher.steps.before_backward(outputs, seeds)
-            seeds = self._adjust(root, outputs, seeds, compiled) or seeds
-            try:
-                return run(seeds)
-            except Exception as error:
-                watcher.failures.raised(error, None, root)
-                raise
-        finally:
-            watcher.leave(before)
-
-    @failsafe("checks")
-    def _adjust(self, root: Root | None, outputs: Any, seeds: Any, compiled: bool) -> Any:
-        self._scaling.unscale(root, outputs)
-        if root is not None and compiled:
-            root.entry, root.seeded = self.watcher.entry, ()
-        pending = self.watcher.guards.pending
-        if not pending or not self.backend.peers.connected():
-            return None
-        # A guard's flag becomes NaN in the gradients, which the all-reduce carries to every rank.
-        # So ranks need no collective of their own to stop or skip together.
-        device = outputs[0].device
-        flags = [torch.as_tensor(item.flag).to(device).bool() for item in pending if item.poisons]
-        if not flags:
-            return None
-        bad = torch.stack(flags).any()
-        given = (
-            torch.ones_like(o) if s is None else s for o, s in zip(outputs, seeds, strict=True)
-        )
-        return tuple(torch.where(bad, torch.nan, seed) for seed in given)
+        return self._passes.run(outputs, seeds, lambda others: run(tuple(others or seeds)))
 
     # The optimizer
 
@@ -146,6 +112,17 @@ class Stepping:
             return None
         self.watcher.steps.has_optimizer = True
         update = self._update = _Update(optimizer, frame)
+        if not private.own_pre_hooks(optimizer):
+            return self._begin(update, args, kwargs)
+
+        # The optimizer's own hooks come after this one, and may clean the gradients.
+        def last(_: Any, args: Any, kwargs: Any) -> Any:
+            return self._begin(update, args, kwargs) if sys._getframe(1) is frame else None
+
+        update.hook = optimizer.register_step_pre_hook(last)
+        return None
+
+    def _begin(self, update: _Update, args: Any, kwargs: Any) -> Any:
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
             self._check(update)
@@ -214,6 +191,8 @@ class Stepping:
     def _close(self) -> None:
         if self._update is not None:
             self._step_out(self._update)
+            if self._update.hook is not None:
+                self._update.hook.remove()
             self._update = None
 
     def _hook_zero_grad(self, zero_grad: Callable[..., Any]) -> Callable[..., Any]:
@@ -255,7 +234,7 @@ class Stepping:
                 return scale(scaler, outputs)
             with self.watcher.within(BUSY, flight.SCRIPT):
                 scaled = scale(scaler, outputs)
-                self._scaling.scaled(outputs, scaled)
+                self._passes.scaled(outputs, scaled)
             return scaled
 
         return wrapper

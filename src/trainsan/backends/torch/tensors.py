@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from trainsan.backends.torch import private
+
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -51,6 +53,16 @@ def is_readable(tensor: Any) -> bool:
     """False for the tensors that have no values: meta, fake and not yet initialised ones."""
     name = type(tensor).__name__
     return not (tensor.is_meta or name.startswith(("Fake", "Functional", "Uninitialized")))
+
+
+def is_capturing() -> bool:
+    """While a CUDA graph is captured, reading any value would break the capture."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-any-return]
+
+
+def are_stand_ins() -> bool:
+    """Inside `vmap`, a tracer or a CUDA graph capture, tensors are not what they seem."""
+    return bool(private.in_transform() or private.tracing_state() or is_capturing())
 
 
 def storage_key(tensor: Any) -> int:
