@@ -15,7 +15,7 @@ from trainsan.findings.errors import TrainingFault
 from trainsan.findings.merging import merged
 from trainsan.findings.model import Json
 from trainsan.imports import FRAMEWORKS, AfterImport
-from trainsan.watching import attachment, flight, workspace
+from trainsan.watching import attachment, flight, publishing, workspace
 from trainsan.watching.options import Options
 from trainsan.watching.stalls import StallMonitor, signalled_dump
 
@@ -77,9 +77,9 @@ def watch(
             attached.close(failed=failed)
         finally:
             stalls = monitor.finish()
-            report = workspace.gather(options, failed=failed)
+            report = publishing.gather(options, failed=failed)
             report.findings = merged(report.findings + stalls)
-            run.findings += workspace.publish(options, report).to_json()["findings"]
+            run.findings += publishing.publish(options, report).to_json()["findings"]
 
 
 def tag(ids: Iterable[Any]) -> None:

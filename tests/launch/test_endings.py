@@ -68,6 +68,7 @@ def test_caught_exception_counts_only_if_the_run_fails(tmp_path, status, expecte
     )
     assert (run.status, len(run.findings)) == (expected, findings)
     assert (run.blamed == [29]) if findings else not list(run.out.glob("*-3"))
+    assert run.stderr.count("help: list every sample like it: trainsan scan train.py") == findings
 
 
 def test_scripts_own_error_keeps_its_traceback_and_status(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from trainsan.findings.errors import InputError
 from trainsan.launch.supervisor import supervise
 from trainsan.report.document import STOP_STATUS
 from trainsan.report.terminal import short_path
-from trainsan.watching import workspace
+from trainsan.watching import publishing, workspace
 from trainsan.watching.options import Options
 from trainsan.wording import say
 
@@ -29,14 +30,17 @@ def command(out: str) -> int:
     """Train on handwritten digits with one blank scan: unaided, then under trainsan."""
     if missing := [package for module, package in _NEEDED.items() if find_spec(module) is None]:
         raise InputError(say("demo.missing", packages=" ".join(missing)))
+    original, copy = Path(demo.__file__).with_name("digits.py"), Path(out, "digits.py")
+    if out and copy.exists() and not filecmp.cmp(original, copy, shallow=False):
+        raise InputError(say("run.foreign", path=copy))
     options = workspace.prepare(Options(out=out))
     # A copy, because trainsan never blames a line inside its own package.
     script = Path(options.out, "digits.py")
-    shutil.copyfile(Path(demo.__file__).with_name("digits.py"), script)
+    shutil.copyfile(original, script)
     words = [sys.executable, str(script)]
     click.echo(say("demo.unaided", script=short_path(str(script))))
     if subprocess.run(words, check=False).returncode:
         return 1
     click.echo(say("demo.watched", script=short_path(str(script))))
-    report = workspace.publish(options, supervise(words, options))
+    report = publishing.publish(options, supervise(words, options))
     return 0 if report.exit_status == STOP_STATUS else 1

@@ -10,10 +10,9 @@ from trainsan.cli.explain import present
 from trainsan.doctor.checks import examine
 from trainsan.doctor.host import read_host
 from trainsan.doctor.probing import probe
+from trainsan.imports import FRAMEWORKS
 from trainsan.report.terminal import emit, plain
 from trainsan.wording import say
-
-_FRAMEWORKS = ("torch", "paddle")
 
 
 @click.command(help=say("doctor.usage"))
@@ -28,7 +27,7 @@ _FRAMEWORKS = ("torch", "paddle")
     help=say("doctor.usage.timeout"),
 )
 def command(as_json: bool, python: str, timeout: int) -> int:
-    report = examine(read_host(), {name: probe(python, name, timeout) for name in _FRAMEWORKS})
+    report = examine(read_host(), {name: probe(python, name, timeout) for name in FRAMEWORKS})
     if not as_json:
         for row in report.watched["checks"]:
             emit(f"{row['status']:<8} {row['check']:<15} {plain(row['detail'])}\n", sys.stdout)

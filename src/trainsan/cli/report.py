@@ -8,9 +8,10 @@ from pathlib import Path
 
 import click
 
+from trainsan.findings.errors import InputError
 from trainsan.report import terminal
 from trainsan.report.document import STOP_STATUS, Report
-from trainsan.watching import workspace
+from trainsan.watching import publishing
 from trainsan.wording import say
 
 
@@ -23,9 +24,9 @@ def command(folder: Path, as_json: bool) -> int:
     if folder.is_file():
         report = Report.load(folder)
     else:
-        report = workspace.merge_folder(folder)
-        with suppress(OSError):  # a folder that is read-only can still be printed
-            page = workspace.write_files(folder, report)
+        report = publishing.merge_folder(folder)
+        with suppress(OSError, InputError):  # what can't be written can still be printed
+            page = publishing.write_files(folder, report).page
     if as_json:
         sys.stdout.write(report.dumps())
     else:

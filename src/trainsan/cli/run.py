@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from trainsan.cli import launching
-from trainsan.launch.supervisor import exit_status, supervise
+from trainsan.launch.supervisor import exit_status, suggest_scan, supervise
 from trainsan.launch.target import resolve
-from trainsan.watching import workspace
+from trainsan.watching import publishing, workspace
 from trainsan.watching.options import BUDGET_WINDOW, POLICIES, Options
 
 
@@ -55,4 +55,6 @@ def command(target: tuple[str, ...], **settings: Any) -> int:
     """Run an unchanged script, and name the op, the line and the sample if it goes wrong."""
     words = resolve(target)
     options = workspace.prepare(Options(**settings))
-    return exit_status(workspace.publish(options, supervise(words, options)))
+    report = supervise(words, options)
+    suggest_scan(report, target, words, no_data=options.no_data)
+    return exit_status(publishing.publish(options, report))

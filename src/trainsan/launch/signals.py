@@ -17,11 +17,32 @@ from types import FrameType
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGBREAK")
 _PASSED = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _GRACE = 0.05  # a scheduler signals a job's processes one after the other
+_ASKING_TO_END = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
+_FAULTS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS")
+_WINDING_DOWN = 120.0  # seconds that a script may take to save and leave
+
+
+def explains(received: dict[int, float], status: int, now: float) -> bool:
+    """Whether a signal from outside is the likely reason for the child's exit status.
+
+    After a request to end, a handler may exit with any status, or the sender may go on to kill.
+    """
+    fatal = -status if status < 0 else status - 128  # a shell adds 128
+    if fatal in received:
+        return True
+    if fatal in _numbers(_FAULTS):
+        return False
+    asked = (received[number] for number in _numbers(_ASKING_TO_END) if number in received)
+    return any(now - when < _WINDING_DOWN for when in asked)
+
+
+def _numbers(names: tuple[str, ...]) -> list[int]:
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 class Relay:
     def __init__(self) -> None:
-        self.received: set[int] = set()
+        self.received: dict[int, float] = {}  # when each last came
         self._child: Popen[bytes] | None = None
         self._early: list[int] = []
         self._witness = _start_witness() if hasattr(os, "fork") else None
@@ -44,7 +65,7 @@ class Relay:
             os.waitpid(pid, 0)
 
     def _pass_on(self, number: int, _frame: FrameType | None) -> None:
-        self.received.add(number)
+        self.received[number] = time.monotonic()
         if self._child is None:
             self._early.append(number)
         elif not self._went_to_group(number):

@@ -6,22 +6,32 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trainsan.findings.errors import InputError
 from trainsan.findings.merging import merged
 from trainsan.launch import deaths
-from trainsan.launch.signals import Relay
+from trainsan.launch.signals import Relay, explains
 from trainsan.report.document import STOP_STATUS, Report
-from trainsan.report.terminal import tell
-from trainsan.watching import workspace
+from trainsan.report.terminal import shell_line, tell
+from trainsan.watching import publishing
 from trainsan.watching.options import VARIABLE, Options
 from trainsan.watching.stalls import StallMonitor, signalled_dump
 from trainsan.wording import say
 
 _BOOT = str(Path(__file__).with_name("boot"))
 _PR_SET_PDEATHSIG = 1
+# A scan does not run a batch that looks sound, so it misses a NaN that the model makes.
+_FOUND_BY_SCAN = (
+    "nonfinite-input",
+    "index-out-of-range",
+    "label-out-of-range",
+    "ctc-infeasible",
+    "loader-error",
+    "sample-substituted",
+)
 
 
 def supervise(command: list[str], options: Options) -> Report:
@@ -43,8 +53,8 @@ def supervise(command: list[str], options: Options) -> Report:
         monitor.start()
         status = child.wait()
 
-        failed = status != 0 and not relay.received
-        report = workspace.gather(options, failed=failed)
+        failed = status != 0 and not explains(relay.received, status, time.monotonic())
+        report = publishing.gather(options, failed=failed)
         report.findings += monitor.finish()
         unexplained = failed and not any(f.action == "stopped" for f in report.findings)
         starved = unexplained and deaths.memory_kills() > kills
@@ -62,6 +72,21 @@ def supervise(command: list[str], options: Options) -> Report:
         return report
     finally:
         relay.close()
+
+
+def suggest_scan(
+    report: Report, target: Sequence[str], command: list[str], *, no_data: bool
+) -> None:
+    """Only for a script or a module: another command may do more than a scan can hold back."""
+    if command != [sys.executable, *target]:
+        return
+    words = target[: 2 if target[0] == "-m" else 1] if no_data else target
+    advice = say("run.scan.help", command=shell_line(["trainsan", "scan", *words]))
+    for finding in report.findings:
+        if finding.kind in _FOUND_BY_SCAN and any(
+            s.confirmed and s.dataset for s in finding.samples
+        ):
+            finding.help.append(advice)
 
 
 def exit_status(report: Report) -> int:

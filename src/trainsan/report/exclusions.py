@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -12,18 +11,13 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from trainsan.findings.errors import InputError
-from trainsan.findings.model import Finding
+from trainsan.findings.model import Finding, Json
+from trainsan.report.encodings import marked_encoding
 from trainsan.report.files import write_text
 from trainsan.report.terminal import plain
 from trainsan.wording import say
 
 FORMAT = 1
-_BOMS = (  # UTF-32 first: its little-endian mark starts with that of UTF-16
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _WORD = re.compile(r"""[^\s,;"'\[\]]+""")
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
 # 1,234 and 1 234 may be one index or two, 1.000 may be 1 or 1000, and 137,0 may be 137.0.
@@ -46,10 +40,20 @@ class Exclusions:
         fitting = (s for s in self.sections if s.dataset == dataset and s.size in (None, size))
         return frozenset(index for section in fitting for index in section.indices)
 
+    def to_json(self) -> list[Json]:
+        return [s._asdict() | {"indices": sorted(s.indices, key=_order)} for s in self.sections]
 
-def write_exclusions(path: Path, findings: list[Finding]) -> int:
-    """List the confirmed samples and return their number. Without any, nothing is written."""
-    reasons: dict[tuple[str, int | None], dict[int | str, str]] = {}
+    @classmethod
+    def from_json(cls, stored: list[Json]) -> Exclusions:
+        return cls(tuple(Section(s["dataset"], s["size"], frozenset(s["indices"])) for s in stored))
+
+
+def write_exclusions(path: Path, findings: list[Finding], applied: Exclusions | None = None) -> int:
+    """List the confirmed samples with those that were kept out already, and return their number.
+
+    Without a confirmed sample, nothing is written.
+    """
+    reasons: dict[tuple[str | None, int | None], dict[int | str, str]] = {}
     for finding in findings:
         reason = say("exclusions.reason", kind=finding.kind, title=finding.title)
         for sample in finding.samples:
@@ -62,10 +66,17 @@ def write_exclusions(path: Path, findings: list[Finding]) -> int:
             reasons.setdefault((sample.dataset, size), {}).setdefault(index, note)
     if not reasons:
         return 0
+    for dataset, size, indices in applied.sections if applied else ():
+        earlier = dict.fromkeys(indices, say("exclusions.applied"))
+        reasons[dataset, size] = earlier | reasons.get((dataset, size), {})
     lines = [*(f"# {line}" for line in say("exclusions.head").split("\n")), f"format {FORMAT}"]
-    for (dataset, size), notes in reasons.items():
-        lines += ["", f"dataset {_escape(dataset)}" + ("" if size is None else f" size {size}")]
-        for index in sorted(notes, key=lambda index: (isinstance(index, str), index)):
+    # Indices without a dataset can only stand before the first `dataset` line.
+    for dataset, size in sorted(reasons, key=lambda where: where[0] is not None):
+        lines.append("")
+        if dataset is not None:
+            lines.append(f"dataset {_escape(dataset)}" + ("" if size is None else f" size {size}"))
+        notes = reasons[dataset, size]
+        for index in sorted(notes, key=_order):
             entry = f"key {_escape(index)}".strip() if isinstance(index, str) else index
             lines.append(f"{entry}  # {plain(notes[index])}")
     write_text(path, "\n".join(lines) + "\n")
@@ -83,6 +94,10 @@ def read_exclusions(path: Path) -> Exclusions:
             raise InputError(say("exclusions.at", path=path, line=number, problem=error)) from None
     listed = ((*where, frozenset(found)) for where, found in reader.sections.items() if found)
     return Exclusions(tuple(Section(*section) for section in listed))
+
+
+def _order(index: int | str) -> tuple[bool, int | str]:
+    return isinstance(index, str), index
 
 
 def _escape(name: str) -> str:
@@ -105,7 +120,7 @@ def _text(path: Path) -> str:
         raise InputError(say("exclusions.unreadable", path=path, reason=reason)) from error
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError(say("exclusions.workbook", path=path))
-    encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), "utf-8")
+    encoding = marked_encoding(raw) or "utf-8"
     if encoding == "utf-8" and b"\0" in raw[:2]:
         encoding = "utf-16-le" if raw[0] else "utf-16-be"
     # Entries are ASCII, so a legacy code page garbles only comments and needs no guessing.

@@ -1,10 +1,25 @@
-"""Writing files so that a reader never sees half of one."""
+"""Writing files so that a reader never sees half of one, and none of the user's is lost."""
 
+import json
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_GENERATOR = b'<meta name="generator" content="trainsan">'  # in the head of the page's template
+
+
+def is_foreign(path: Path) -> bool:
+    """Something is there, and it is neither a report nor a page that trainsan wrote."""
+    try:
+        with path.open("rb") as file:
+            if path.suffix == ".html":
+                return _GENERATOR not in file.read(1024)
+            stored = json.load(file)
+    except (OSError, ValueError, RecursionError):
+        return os.path.lexists(path)
+    return not (isinstance(stored, dict) and {"format", "findings", "watched"} <= stored.keys())
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import sys
 from contextlib import suppress
@@ -12,14 +11,14 @@ from trainsan.findings.errors import InputError
 from trainsan.findings.model import Json
 from trainsan.report import terminal
 from trainsan.report.document import STOP_STATUS, Report
-from trainsan.report.page import write_page
 from trainsan.scan.journal import Journal
-from trainsan.watching import workspace
+from trainsan.watching import publishing
 from trainsan.watching.options import Options
 from trainsan.wording import say
 
 NOTHING_SCANNED = 2
 _COUNTS = ("learned", "forward", "left_out", "read_only")
+_KEPT = ("frameworks", "excluded")
 _SHOWN = 5
 
 
@@ -38,7 +37,7 @@ def summarise(report: Report, journals: list[Journal], loaders: list[Json], star
         shown = ", ".join(map(terminal.short_path, diverted[:_SHOWN]))
         notes.append(say("scan.diverted", paths=shown + ", ..." * (len(diverted) > _SHOWN)))
     report.watched = {
-        "frameworks": report.watched["frameworks"],
+        **{name: report.watched[name] for name in _KEPT if name in report.watched},
         "samples": sum(loader[name] for loader in loaders for name in _COUNTS),
         "loaders": loaders,
         "starts": starts,
@@ -48,7 +47,6 @@ def summarise(report: Report, journals: list[Journal], loaders: list[Json], star
     for finding in report.findings:
         finding.samples.sort(key=lambda s: (s.dataset or "", type(s.index) is str, s.index))
         finding.count, finding.step, finding.checkpoint = 1, None, None
-        finding.help = [line for line in finding.help if "trainsan scan" not in line]
     found = any(finding.samples or finding.severity == "error" for finding in report.findings)
     report.exit_status = STOP_STATUS if found else failure or (0 if loaders else NOTHING_SCANNED)
     return report
@@ -56,14 +54,12 @@ def summarise(report: Report, journals: list[Journal], loaders: list[Json], star
 
 def publish(options: Options, report: Report) -> Report:
     """Write the files, and show each cause once, and then what was covered."""
-    out, page = Path(options.out), None
+    out, written = Path(options.out), publishing.Written()
     shutil.rmtree(options.workspace, ignore_errors=True)
     with suppress(OSError):
         (out / "parts").rmdir()
     try:
-        page = workspace.write_files(out, report)
-        if not report.findings:  # what was covered is worth a page too
-            write_page(report, out / "report.html")
+        written = publishing.write_files(out, report, page_if_clean=True)  # it shows the coverage
     except (OSError, InputError) as error:
         terminal.tell(say("run.unsaved", reason=error))
     for finding in report.findings:
@@ -72,11 +68,10 @@ def publish(options: Options, report: Report) -> Report:
     for note in report.watched["notes"]:
         terminal.tell(note)
     samples = {(s.dataset, s.dataset_size, s.index) for f in report.findings for s in f.samples}
-    where = terminal.short_path(page or str(out / "report.json"))
+    where = terminal.short_path(written.page or str(out / "report.json"))
     terminal.tell(say("scan.total", bad=len(samples), read=report.watched["samples"], where=where))
-    confirmed = any(sample.confirmed for f in report.findings for sample in f.samples)
-    if confirmed and (lists := list(out.glob("exclude*.txt"))):
-        listed = terminal.short_path(str(max(lists, key=os.path.getmtime)))
+    if written.exclusions:
+        listed = terminal.short_path(written.exclusions)
         terminal.tell(say("scan.exclude", words=terminal.shell_line(["--exclude", listed])))
     return report
 

@@ -6,6 +6,7 @@ TEXT = {
         "One index a line. Add or delete lines freely. A comment starts with #."
     ),
     "reason": "{kind}: {title}",
+    "applied": "from the list that this run was given",
     "unreadable": "can't read the exclusion list {path}: {reason}",
     "workbook": "{path} is a workbook or an archive: save the exclusion list as text or CSV",
     "empty": "the exclusion list {path} is empty",

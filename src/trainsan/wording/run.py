@@ -9,6 +9,8 @@ TEXT = {
     "unreadable": "the script {name!r} can't be read",
     "cannot_start": "{name!r} can't be started: {reason}",
     "unwritable": "the output folder {path} can't be written: {reason}",
+    "foreign": "{path} was not written by trainsan: move it, or choose another output folder",
+    "scan.help": "list every sample like it: {command}",
     "unsaved": "the report could not be written: {reason}",
     "no_page": "report.html could not be written: {reason}",
     "nothing_watched": "nothing was watched: the run imported neither torch nor paddle",

@@ -1,0 +1,62 @@
+"""What the supervisor makes of signals, and the advice that only it can give."""
+
+import sys
+from signal import SIGINT, SIGKILL, SIGSEGV, SIGTERM, SIGUSR1
+
+import pytest
+from runs import launched
+
+from trainsan.findings.model import Finding, Sample
+from trainsan.launch.signals import explains
+from trainsan.launch.supervisor import suggest_scan
+from trainsan.report.document import Report
+
+
+@pytest.mark.parametrize(
+    ("number", "ago", "status", "expected"),
+    [
+        (SIGUSR1, 1, -SIGUSR1, True),
+        (SIGTERM, 9999, 128 + SIGTERM, True),
+        (SIGINT, 1, 1, True),
+        (SIGTERM, 30, -SIGKILL, True),
+        (SIGUSR1, 1, 1, False),
+        (SIGUSR1, 1, -SIGKILL, False),
+        (SIGTERM, 1, -SIGSEGV, False),
+        (SIGINT, 9999, 1, False),
+    ],
+)
+def test_only_a_signal_that_may_have_ended_the_run_explains_it(number, ago, status, expected):
+    assert explains({number: -ago}, status, now=0) == expected
+
+
+def test_a_handled_signal_hides_no_later_crash(tmp_path):
+    source = """
+        import ctypes, os, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        os.kill(os.getppid(), signal.SIGUSR1)
+        signal.sigwait([signal.SIGUSR1])
+        ctypes.string_at(0)
+    """
+    run = launched(tmp_path, source)
+    assert (run.status, run.only["kind"]) == (3, "crash")
+
+
+def advice(target, *, python=True, no_data=False, kind="ctc-infeasible", **facts):
+    sample = Sample(1, **{"confirmed": True, "dataset": "Rows", **facts})
+    finding = Finding(kind, "error", "", samples=[sample])
+    suggest_scan(Report([finding]), target, [sys.executable] * python + target, no_data=no_data)
+    return [line.removeprefix("list every sample like it: ") for line in finding.help]
+
+
+def test_scan_is_suggested_with_the_users_own_words():
+    assert advice(["train.py", "--data", "a b"]) == ["trainsan scan train.py --data 'a b'"]
+    assert advice(["train.py", "secret"], no_data=True) == ["trainsan scan train.py"]
+    assert advice(["-m", "train", "secret"], no_data=True) == ["trainsan scan -m train"]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [{"python": False}, {"kind": "nonfinite-forward"}, {"confirmed": False}, {"dataset": None}],
+)
+def test_scan_is_not_suggested_where_it_would_not_help(case):
+    assert advice(["train"], **case) == []
