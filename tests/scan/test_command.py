@@ -211,3 +211,38 @@ def test_a_script_without_a_loader_is_not_called_clean(tmp_path, source, status)
     outcome = scanned(tmp_path, source, head="", needs="numpy")
     assert outcome.status == status
     assert "nothing was scanned" in outcome.stderr
+
+
+def test_a_script_that_clears_its_folder_and_trains_in_a_fork_changes_nothing(tmp_path):
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/best.pt").write_text("good weights")
+    (tmp_path / "known.txt").write_text("dataset Other\n5")
+    outcome = scanned(
+        tmp_path,
+        """
+        import multiprocessing
+        os.makedirs("runs")
+        open("runs/best.pt", "w").close()
+        y[300] = 7
+
+        def train():
+            first = model.weight.clone()
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for a, b in DataLoader(TensorDataset(x, y), 8):
+                F.cross_entropy(model(a), b).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                print(torch.equal(first, model.weight), flush=True)
+
+        child = multiprocessing.get_context("fork").Process(target=train)
+        child.start()
+        child.join()
+        """,
+        *("--exclude", "known.txt"),
+        head="from shutil import rmtree; rmtree('runs')" + HEAD,
+    )
+    assert set(outcome.stdout.split()) == {"True"}
+    assert by_kind(outcome) == {"label-out-of-range": [300]}
+    assert (tmp_path / "runs/best.pt").read_text() == "good weights"
+    listed = read_exclusions(outcome.out / "exclude.txt")
+    assert (listed.of("Other", 9), listed.of("TensorDataset", 400)) == ({5}, {300})

@@ -1,226 +1,364 @@
-"""Keeping what a scanned script saves away from the user's files.
+"""Keeping a scanned script's hands off the user's files.
 
-A write goes to a shadow file instead, from which the script can read it back. Until the first
-batch, a script may make new files, since it may have to download or prepare its data.
+What existed before the scan is changed only in the script's view. From the first batch on that
+holds for every file. Until then a script may make new ones, to download or prepare its data.
 """
 
 from __future__ import annotations
 
 import builtins
+import errno
 import functools
-import hashlib
 import io
 import os
+import pathlib
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from pathlib import Path
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from trainsan.imports import AfterImport
+from trainsan.scan import savers
+from trainsan.scan.journal import Orders
+from trainsan.scan.view import Listing, View
+from trainsan.watching.options import VARIABLE, Options
 from trainsan.wording import say
 
+Call = Callable[..., Any]
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-# Savers and loaders that open files in native code: the module, the function, and where the path
-# is among its arguments.
-_SAVERS = (
-    ("torch", "save", 1, "f"),
-    ("torch", "jit.save", 1, "f"),
-    ("torch", "jit.RecursiveScriptModule.save", 1, "f"),
-    ("torch", "onnx.export", 2, "f"),
-    ("paddle", "save", 1, "path"),
-    ("paddle", "jit.save", 1, "path"),
-    ("safetensors.torch", "save_file", 1, "filename"),
-    ("safetensors.paddle", "save_file", 1, "filename"),
-    ("safetensors.numpy", "save_file", 1, "filename"),
-)
-_LOADERS = (("safetensors.torch", "load_file", 0, "filename"), ("torch", "jit.load", 0, "f"))
-_WEIGHT_NAMES = ("weight", "bias", "param_groups", "state_dict")
+_MODES = {
+    "w": os.O_CREAT | os.O_TRUNC,
+    "a": os.O_CREAT,
+    "x": os.O_CREAT | os.O_EXCL,
+    "+": os.O_RDWR,
+}
+_SHARED_MEMORY = "/dev/shm/"  # libraries need new files there, and people keep data there
+
+
+@functools.cache
+def installed() -> Overlay:
+    """The process's overlay, for the rest of its life: exit handlers may save too.
+
+    The launcher's `sitecustomize` calls this by name.
+    """
+    options = Options.loads(os.environ[VARIABLE])
+    began = Orders.load(pathlib.Path(options.scan)).began
+    shadows = os.path.join(options.scan, "shadows")
+    overlay = Overlay(shadows, [options.scan, options.workspace], began)
+    overlay.install()
+    return overlay
+
+
+class _Thread(threading.local):
+    direct = False  # the overlay itself is at work, and sees the disk
 
 
 class Overlay:
-    """`is_exempt` tells whether the caller is a dataset or a framework, which may keep caches."""
+    OVERWRITE = _MODES["w"]
 
-    def __init__(
-        self, shadows: Path, own: list[str], began: float, is_exempt: Callable[[], bool]
-    ) -> None:
+    def __init__(self, shadows: str, own: list[str], began: float) -> None:
         self.sealed = False  # training has begun
         self.saved = False  # the script has tried to save weights
-        self.diverted: dict[str, str] = {}
-        self.on_outside_action: Callable[[], None] = lambda: None
-        self._shadows, self._is_exempt = shadows, is_exempt
-        self._free = [*own, "/dev", "/proc", os.devnull]
+        self.view = View(shadows)
         self._made: list[str] = []  # folders, which are real, and go again if they stay empty
+        # Whether the caller is a dataset or a framework, which may keep new caches.
+        self.is_exempt: Callable[[], bool] = lambda: False
+        self.on_outside_action: Callable[[], None] = lambda: None
+        self._free = [*own, "/proc", os.devnull]
         self._began = began
-        self._open, self._rmdir = io.open, os.rmdir
+        self._older_folders: set[str] = set()  # a new entry makes a folder look new
+        self._thread = _Thread()
 
     def install(self) -> None:
-        """For the rest of the process's life: its exit handlers may save too."""
-        for owner in (builtins, io):
-            owner.open = self._moved(owner.open, 0, "file", _opens_to_write)  # type: ignore[attr-defined]
-        os.open = self._moved(os.open, 0, "path", _has_write_flags)
-        os.stat = self._moved(os.stat, 0, "path", lambda *_, **__: False)
-        for name in ("chmod", "utime", "truncate"):
-            setattr(os, name, self._moved(getattr(os, name), 0, "path", lambda *_, **__: True))
-        for name in ("rename", "replace", "link", "symlink"):
-            setattr(os, name, self._renaming(getattr(os, name)))
-        for module, name in ((os, "remove"), (os, "unlink"), (os, "rmdir"), (shutil, "rmtree")):
-            setattr(module, name, self._removing(getattr(module, name)))
-        for module_name in dict.fromkeys(row[0] for row in _SAVERS):
-            AfterImport(module_name, self._wrap_natives)
+        builtins.open = io.open = self._opening(io.open, "file", _flags_of_mode)
+        wrappers: dict[str, Call] = {"open": self._opening(os.open, "path", _flags_given)}
+        for names, handler in (
+            (("stat", "lstat", "access", "readlink"), self._read),
+            (("chmod", "chown", "utime"), self._set_attribute),
+            (("truncate",), self._truncate),
+            (("remove", "unlink", "rmdir"), self._remove),
+            (("mkdir",), self._mkdir),
+            (("listdir", "scandir"), self._list),
+        ):
+            present = (name for name in names if hasattr(os, name))
+            wrappers |= {name: self._of_one(getattr(os, name), handler) for name in present}
+        wrappers |= {n: self._of_two(getattr(os, n), self._rename) for n in ("rename", "replace")}
+        wrappers |= {n: self._of_two(getattr(os, n), self._link) for n in ("link", "symlink")}
+        for name, wrapper in wrappers.items():
+            for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+                if getattr(os, name) in able:
+                    able.add(wrapper)
+            setattr(os, name, wrapper)
+        shutil.rmtree = self._of_one(shutil.rmtree, self._remove)
+        if accessor := getattr(pathlib, "_normal_accessor", None):  # Python 3.10 keeps its own
+            vars(accessor).update({n: w for n, w in wrappers.items() if n != "link"}, open=io.open)
+        savers.install(self)
         sys.addaudithook(self._audit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._made.clear)
 
     def tidy(self) -> None:
-        for folder in reversed(self._made):
-            with suppress(OSError):
-                self._rmdir(folder)
+        with self._directly():
+            for folder in reversed(self._made):
+                with suppress(OSError):
+                    os.rmdir(folder)
+
+    def route(self, path: Any, flags: int, always: bool = False) -> Any:
+        """What to open in place of `path`. With `always`, even a new file is diverted."""
+        writing = flags & _WRITE_FLAGS
+        if self._thread.direct or not (writing or self.view.changed):
+            return path
+        with self._directly():
+            if (full := self._guarded(path)) is None:
+                return path
+            place = self._place_for(full, flags, always) if writing else self.view.locate(full)
+            return path if place == full else place
+
+    def leads_to_older(self, path: Any) -> bool:
+        with self._directly():
+            full = self._guarded(path)
+            return full is not None and self._is_older(self.view.locate(full))
+
+    # What is protected
+
+    @contextmanager
+    def _directly(self) -> Iterator[None]:
+        before, self._thread.direct = self._thread.direct, True
+        try:
+            yield
+        finally:
+            self._thread.direct = before
 
     def _guarded(self, path: Any) -> str | None:
         """The absolute path, if it is one of the user's."""
-        if not isinstance(path, (str, bytes, os.PathLike)):
+        if not isinstance(path, (str, bytes, os.PathLike)) or not (text := os.fsdecode(path)):
             return None
-        full = os.path.abspath(os.fsdecode(path))
+        folder, name = os.path.split(text)
+        if os.pardir in folder:  # it may follow a link
+            text = os.path.join(os.path.realpath(folder), name)
+        full = os.path.abspath(text)
         if any(full == free or full.startswith(free + os.sep) for free in self._free):
             return None
-        return None if "__pycache__" in full else full
+        device = full.startswith("/dev/") and not full.startswith(_SHARED_MEMORY)
+        return None if device or "__pycache__" in full else full
 
-    def _route(self, path: Any, writing: bool, *, always: bool = False) -> Any:
-        if not (writing or self.diverted) or (full := self._guarded(path)) is None:
-            return path
-        if full not in self.diverted:
-            if not (writing and (always or self.sealed) and not self._is_exempt()):
-                return path
-            folder = self._shadows / hashlib.sha256(os.fsencode(full)).hexdigest()[:16]
-            os.makedirs(folder, exist_ok=True)
-            self.diverted[full] = str(folder / os.path.basename(full))
-        return self.diverted[full]
-
-    def _moved(
-        self, call: Callable[..., Any], place: int, name: str, writes: Callable[..., bool]
-    ) -> Any:
-        @functools.wraps(call)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if kwargs.get("dir_fd") is not None:
-                return call(*args, **kwargs)
-            writing = writes(*args, **kwargs)
-            route = functools.partial(self._route, writing=writing)
-            if writing and call is self._open:
-                route = functools.partial(self._opened, _mode(*args, **kwargs))
-            return _call_with(call, args, kwargs, place, name, route)
-
-        return wrapper
-
-    def _opened(self, mode: str, path: Any) -> Any:
-        shadow = self._route(path, True, always="w" in mode and self._is_older(path))
-        if "r" in mode and shadow is not path and not os.path.lexists(shadow):
-            self._copy(path, shadow)  # it is to be changed in place
-        return shadow
-
-    def _is_older(self, path: Any) -> bool:
-        """A file with contents from before the scan, such as an earlier run's log."""
-        with suppress(OSError, ValueError):
-            status = os.lstat(self._guarded(path) or "")
-            return bool(status.st_size) and status.st_ctime < self._began
+    def _protects(self, full: str, *, tree: bool = False) -> bool:
+        """Whether a change to the path must stay in the view. If not, it is about to happen."""
+        if self.view.locate(full) != full or self._is_older(full):
+            return True
+        if self.sealed and not (self.is_exempt() or full.startswith(_SHARED_MEMORY)):
+            return True
+        if tree and not os.path.islink(full):
+            for folder, folders, files in os.walk(full):
+                if any(self._is_older(os.path.join(folder, name)) for name in folders + files):
+                    return True
+        self._note_parent(full)
         return False
 
-    def _copy(self, source: Any, target: str) -> None:
-        with self._open(source, "rb") as old, self._open(target, "wb") as new:
-            shutil.copyfileobj(old, new)
+    def _note_parent(self, full: str) -> None:
+        if self._is_older(parent := os.path.dirname(full)):
+            self._older_folders.add(parent)
 
-    def _renaming(self, call: Callable[..., Any]) -> Any:
-        @functools.wraps(call)
-        def wrapper(src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
-            source = self._route(src, False)
-            if source is not src:
-                with suppress(FileExistsError):
-                    call(source, self._route(dst, True, always=True), *args, **kwargs)
-            elif not self.sealed or self._is_exempt() or not any(map(self._guarded, (src, dst))):
-                call(src, dst, *args, **kwargs)
-            elif self._guarded(src) is None:  # the last step of an atomic write
-                call(src, self._route(dst, True), *args, **kwargs)
+    def _is_older(self, full: str) -> bool:
+        """It, or what it links to, is from before the scan."""
+        with suppress(OSError, ValueError):
+            return os.lstat(full).st_ctime < self._began or (
+                full in self._older_folders or os.stat(full).st_ctime < self._began
+            )
+        return False
 
-        return wrapper
+    # Wrappers
 
-    def _removing(self, call: Callable[..., Any]) -> Any:
-        @functools.wraps(call)
-        def wrapper(path: Any, *args: Any, **kwargs: Any) -> Any:
-            inside_tree = kwargs.get("dir_fd") is not None  # of an `rmtree` that was let through
-            if inside_tree or not self.sealed or self._is_exempt() or not self._guarded(path):
-                return call(self._route(path, False), *args, **kwargs)
-            return None
-
-        return wrapper
-
-    def _wrap_natives(self, module_name: str) -> None:
-        for row in (*_SAVERS, *_LOADERS):
-            *way, function = row[1].split(".")
-            with suppress(AttributeError, ImportError):
-                if row[0] == module_name:
-                    owner = functools.reduce(getattr, way, sys.modules[module_name])
-                    call = getattr(owner, function)
-                    setattr(owner, function, self._native(call, *row[2:], saves=row in _SAVERS))
-
-    def _native(self, call: Callable[..., Any], place: int, name: str, *, saves: bool) -> Any:
+    def _opening(self, call: Call, name: str, flags_of: Callable[..., int]) -> Any:
         @functools.wraps(call)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            weights = saves and _holds_weights([*args, *kwargs.values()])
-            self.saved |= weights and self.sealed
-
-            def route(path: Any) -> Any:
-                return self._route(path, saves, always=weights or self._is_older(path))
-
-            return _call_with(call, args, kwargs, place, name, route)
+            if self._thread.direct or not (args or name in kwargs):
+                return call(*args, **kwargs)
+            path = _anchored(args[0] if args else kwargs.pop(name), kwargs, "dir_fd")
+            return call(self.route(path, flags_of(*args[1:], **kwargs)), *args[1:], **kwargs)
 
         return wrapper
+
+    def _of_one(self, call: Call, handler: Call) -> Any:
+        """The handler gets the call with its other arguments bound, and the path twice."""
+        looks = handler in (self._read, self._list)
+
+        @functools.wraps(call)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self._thread.direct or (looks and not self.view.changed):
+                return call(*args, **kwargs)
+            with self._directly():
+                given = args[0] if args else kwargs.pop("path", os.curdir)
+                path = _anchored(given, kwargs, "dir_fd")
+                bound = functools.wraps(call)(lambda place: call(place, *args[1:], **kwargs))
+                full = self._guarded(path)
+                return bound(path) if full is None else handler(bound, path, full)
+
+        return wrapper
+
+    def _of_two(self, call: Call, handler: Call) -> Any:
+        @functools.wraps(call)
+        def wrapper(src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._thread.direct:
+                return call(src, dst, *args, **kwargs)
+            with self._directly():
+                src = _anchored(src, kwargs, "src_dir_fd")
+                dst = _anchored(_anchored(dst, kwargs, "dst_dir_fd"), kwargs, "dir_fd")
+                bound = functools.wraps(call)(lambda *paths: call(*paths, *args, **kwargs))
+                return handler(bound, src, dst)
+
+        return wrapper
+
+    # Operations
+
+    def _place_for(self, full: str, flags: int, always: bool) -> str:
+        """Where a write goes."""
+        place = self.view.locate(full)
+        own = self.view.is_shadow(place) and not self._is_older(place)  # or else it is a link
+        harms = not own and _would_change(place, flags)
+        if harms and (always or self._protects(full)):
+            original, place = place, self.view.shadow(full)
+            if os.path.exists(original):
+                shutil.copyfile(os.devnull if flags & os.O_TRUNC else original, place)
+        return place
+
+    def _read(self, call: Call, path: Any, full: str) -> Any:
+        place = self.view.locate(full)
+        return call(path if place == full else place)
+
+    def _list(self, call: Call, path: Any, full: str) -> Any:
+        if self.view.locate(full) == full and not self.view.differences(full):
+            return call(path)
+        path = os.fspath(path)
+        names = [os.fsencode(n) if isinstance(path, bytes) else n for n in self._names(full)]
+        return names if call.__name__ == "listdir" else Listing(path, names)
+
+    def _names(self, folder: str) -> list[str]:
+        on_disk = dict.fromkeys(os.listdir(self.view.locate(folder)), True)
+        return [n for n, exists in (on_disk | self.view.differences(folder)).items() if exists]
+
+    def _set_attribute(self, call: Call, path: Any, full: str) -> None:
+        place = self.view.locate(full)
+        if self.view.is_shadow(place) or not (os.path.lexists(place) and self._protects(full)):
+            call(place)
+
+    def _truncate(self, call: Call, path: Any, full: str) -> None:
+        call(self._place_for(full, os.O_RDWR, always=False))
+
+    def _mkdir(self, call: Call, path: Any, full: str) -> None:
+        place, parent = self.view.locate(full), os.path.dirname(full)
+        if place == full:
+            self._note_parent(full)
+            call(path)
+            self._made.append(full)
+        elif os.path.lexists(place):
+            raise _error(errno.EEXIST, path)
+        elif not os.path.isdir(self.view.locate(parent)):
+            raise _error(errno.ENOENT, path)
+        elif os.path.isdir(full) and self.view.locate(parent) == parent:
+            self.view.remake(full)
+        else:
+            call(self.view.shadow(full))
+
+    def _remove(self, call: Call, path: Any, full: str) -> None:
+        place, whole = self.view.locate(full), call.__name__ == "rmtree"
+        is_folder = os.path.isdir(place) and not os.path.islink(place)
+        if not os.path.lexists(place):
+            if not self.sealed:  # later it may be a file that a native saver put beside its shadow
+                call(path if place == full else place)
+        elif is_folder != (whole or call.__name__ == "rmdir"):
+            call(place)  # which refuses
+        elif is_folder and not whole and self._names(full):
+            raise _error(errno.ENOTEMPTY, path)
+        elif self._protects(full, tree=True) or self.view.differences(full):
+            self.view.remove(full)
+        else:
+            call(path)
+
+    def _rename(self, call: Call, src: Any, dst: Any) -> None:
+        source, target = self._guarded(src), self._guarded(dst)
+        place = self.view.locate(source) if source else os.fsdecode(src)
+        if not os.path.lexists(place):
+            raise _error(errno.ENOENT, src)
+        if source and (self._protects(source, tree=True) or self.view.differences(source)):
+            if source == target:
+                return
+            if target:
+                self.view.move(source, target, place)
+            elif os.path.isdir(place):
+                shutil.copytree(place, dst, symlinks=True, dirs_exist_ok=True)
+            else:
+                shutil.copyfile(place, dst)
+            self.view.remove(source)
+        elif target and self._protects(target):  # the last step of an atomic write
+            if os.path.islink(place):
+                self.view.point(target, os.path.realpath(place))
+                os.unlink(place)
+            else:
+                shutil.move(place, self.view.shadow(target))
+        else:
+            call(src, dst)
+
+    def _link(self, call: Call, src: Any, dst: Any) -> None:
+        target, symbolic = self._guarded(dst), call.__name__ == "symlink"
+        base = os.path.dirname(os.fsdecode(dst)) if symbolic else ""
+        source = os.path.abspath(os.path.join(base, os.fsdecode(src)))
+        place = self.view.locate(source)
+        # A hard link would make an older file look new.
+        stays_in_view = place != source or (not symbolic and self._is_older(source))
+        if target and os.path.lexists(self.view.locate(target)):
+            raise _error(errno.EEXIST, dst)
+        if target and (stays_in_view or self._protects(target)):
+            self.view.point(target, place)
+        elif stays_in_view:
+            os.symlink(place, dst)
+        else:
+            call(src, dst)
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
-            # Code that took hold of `open` before it was wrapped.
-            writes = self.sealed and args[2] & _WRITE_FLAGS
-            if writes and (path := self._guarded(args[0])) and not self._is_exempt():
-                raise PermissionError(say("scan.refused", path=path))
-        elif event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
+            # Code that goes round the wrapped `open`, such as `io.FileIO`.
+            if args[2] & _WRITE_FLAGS and not self._thread.direct:
+                with self._directly():
+                    path = self._guarded(args[0])
+                    if path and _would_change(path, args[2]) and self._protects(path):
+                        raise PermissionError(say("scan.refused", path=path))
+        elif event in ("tempfile.mkdtemp", "tempfile.mkstemp") and not self._thread.direct:
             # One that is made beside its final place is left behind if it can't be moved there.
             if event.endswith("dtemp") or os.path.dirname(args[0]) == tempfile.gettempdir():
-                self._free.append(os.path.abspath(os.fsdecode(args[0])))
-        elif event == "os.mkdir":
-            if (path := self._guarded(args[0])) and not os.path.lexists(path):
-                self._made.append(path)
+                path = os.path.abspath(os.fsdecode(args[0]))
+                if self.view.locate(path) == path:
+                    self._free.append(path)
         elif self.saved and event in ("subprocess.Popen", "os.system", "socket.connect"):
             self.on_outside_action()  # it may copy or upload what it thinks it has saved
 
 
-def _call_with(
-    call: Callable[..., Any], args: Any, kwargs: Any, place: int, name: str, route: Any
-) -> Any:
-    if len(args) > place:
-        args = (*args[:place], route(args[place]), *args[place + 1 :])
-    elif name in kwargs:
-        kwargs[name] = route(kwargs[name])
-    return call(*args, **kwargs)
+def _anchored(path: Any, kwargs: dict[str, Any], key: str) -> Any:
+    """A path that is relative to an open folder, made absolute where the system tells how."""
+    if kwargs.get(key) is not None:
+        with suppress(OSError):
+            return os.path.join(os.readlink(f"/proc/self/fd/{kwargs[key]}"), os.fsdecode(path))
+    return path
 
 
-def _mode(file: Any = None, mode: str = "r", *_: Any, **__: Any) -> str:
-    return mode if isinstance(mode, str) else "r"
+def _would_change(path: str, flags: int) -> bool:
+    """Whether opening it to write could make or alter a file."""
+    if os.path.exists(path):
+        is_lock = path.endswith(".lock") and not os.path.getsize(path)  # processes must share it
+        return os.path.isfile(path) and not (flags & os.O_EXCL or is_lock)
+    return bool(flags & os.O_CREAT)
 
 
-def _opens_to_write(*args: Any, **kwargs: Any) -> bool:
-    return any(letter in _mode(*args, **kwargs) for letter in "wax+")
+def _error(number: int, path: Any) -> OSError:
+    return OSError(number, os.strerror(number), os.fspath(path))
 
 
-def _has_write_flags(path: Any = None, flags: int = 0, *_: Any, **__: Any) -> bool:
-    return bool(flags & _WRITE_FLAGS)
+def _flags_of_mode(mode: str = "r", *_: Any, **__: Any) -> int:
+    letters = mode if isinstance(mode, str) else ""
+    return sum(flags for letter, flags in _MODES.items() if letter in letters)
 
 
-def _holds_weights(item: Any, depth: int = 0) -> bool:
-    if hasattr(type(item), "state_dict"):
-        return True
-    if depth > 3 or not isinstance(item, (Mapping, list, tuple)):
-        return False
-    if isinstance(item, Mapping):
-        if any(isinstance(key, str) and key.endswith(_WEIGHT_NAMES) for key in item):
-            return True
-        item = list(item.values())
-    return any(_holds_weights(part, depth + 1) for part in item[:64])
+def _flags_given(flags: int = 0, *_: Any, **__: Any) -> int:
+    return flags

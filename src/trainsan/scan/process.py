@@ -17,10 +17,9 @@ from typing import Any, NoReturn
 from trainsan.findings.merging import absorb, same_fault
 from trainsan.findings.model import Finding
 from trainsan.report.document import STOP_STATUS
-from trainsan.scan import surroundings
+from trainsan.scan import overlay, surroundings
 from trainsan.scan.coverage import Coverage
 from trainsan.scan.journal import Journal, Orders
-from trainsan.scan.overlay import Overlay
 from trainsan.scan.scanner import Scanner
 from trainsan.scan.sweep import Sweep
 from trainsan.watching import flight
@@ -50,16 +49,15 @@ def attach(attachment: Attachment, watcher: Watcher) -> None:
 
 class Process:
     def __init__(self, attachment: Attachment) -> None:
-        self.attachment, self.session = attachment, attachment.session
-        options = self.session.options
-        self.folder = Path(options.scan)
+        self.session = attachment.session
+        self.folder = Path(self.session.options.scan)
         self.orders, self.journal = Orders.load(self.folder), Journal()
         self.scanners: dict[Watcher, Scanner] = {}
         self.patches = patches = Patches()
-        own = [options.scan, options.workspace]
-        self.overlay = Overlay(self.folder / "shadows", own, self.orders.began, self._is_exempt)
+        self.overlay = overlay.installed()
+        self.overlay.is_exempt = self._is_exempt
         self.overlay.on_outside_action = self._before_outside_action
-        self.overlay.install()
+        self._pid = os.getpid()
         self._saved_at = 0.0
         patches.replace(self.session, "record", self._noticed)
         patches.replace(self.session, "twin", self._twin)
@@ -97,7 +95,7 @@ class Process:
         self.journal.loaders = {c.loader: c.summary() for c in coverages if not c.finished}
         self.journal.shortened = [c.loader for c in coverages if c.shortened and c.exhausted]
         self.journal.untried = {c.key: c.suspects for c in coverages if c.suspects}
-        self.journal.diverted = list(self.overlay.diverted)
+        self.journal.diverted = list(self.overlay.view.changed)
         self.journal.save(self.folder)
 
     def end(self) -> NoReturn:
@@ -110,9 +108,10 @@ class Process:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for worker in multiprocessing.active_children():
             worker.kill()
-        for folder in surroundings.instances("TemporaryDirectory"):
-            with suppress(Exception):
-                folder.cleanup()
+        if os.getpid() == self._pid:  # after a fork they may be the parent's
+            for folder in surroundings.instances("TemporaryDirectory"):
+                with suppress(Exception):
+                    folder.cleanup()
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()

@@ -67,9 +67,21 @@ class Scanner:
 
     def install(self) -> None:
         watcher, patches, trials = self.watcher, self.process.patches, self.trials
-        watcher.steps.response = ScanResponse(watcher)
         patches.wrap(watcher.tape, "use", _before(trials.in_use))
         patches.wrap(watcher.guards, "call", _before(self._guarded))
+        patches.wrap(watcher, "forked", self._hook_fork)
+        self._hook_steps()
+
+    def _hook_fork(self, forked: Callable[[], None]) -> Callable[[], None]:
+        def wrapper() -> None:
+            forked()  # the child gets new steps
+            self._hook_steps()
+
+        return wrapper
+
+    def _hook_steps(self) -> None:
+        watcher, patches, trials = self.watcher, self.process.patches, self.trials
+        watcher.steps.response = ScanResponse(watcher)
         patches.wrap(watcher.steps, "model_begins", _before(trials.model_begins))
         patches.wrap(watcher.steps.evaluation, "note_model", _before(trials.evaluated))
         patches.wrap(watcher.steps.evaluation, "note", _before(trials.scored))

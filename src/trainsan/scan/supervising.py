@@ -22,12 +22,15 @@ from trainsan.wording import say
 _MOST_STARTS = 25
 _MOST_FRUITLESS = 4  # starts in a row that single out no sample: every batch may end the script
 _INTERRUPTED = (130, 143, -signal.SIGINT, -signal.SIGTERM)
-_EAGER = {"TORCHDYNAMO_DISABLE": "1"}  # no guard sees into a compiled kernel
+_ENVIRONMENT = {
+    "TORCHDYNAMO_DISABLE": "1",  # no guard sees into a compiled kernel
+    "TRAINSAN_SCAN": "1",  # for the launcher's `sitecustomize`
+}
 
 
 def scan(command: list[str], options: Options) -> Report:
     """`options` have been prepared."""
-    os.environ.update(_EAGER)
+    os.environ.update(_ENVIRONMENT)
     with tempfile.TemporaryDirectory(prefix="trainsan-scan-") as folder:
         options = replace(
             options, scan=folder, on_fault="skip", skip_budget=sys.maxsize, stall_after=0

@@ -10,7 +10,7 @@ TEXT = {
     "evidence.precedent": "it holds a value that the op has refused in another sample",
     "raised": "the script raised {error}",
     "raised.help": "repair or drop the record, or have the loop handle it",
-    "refused": "trainsan scan lets the script write no file: {path}",
+    "refused": "trainsan scan does not let the script write {path}",
     "again.named": "a sample ended the script, which is started again without it",
     "again.suspects": "a batch ended the script, which is started again to try its samples singly",
     "again.whole": "the script did not get through on short epochs, and is given whole ones",
@@ -25,7 +25,7 @@ TEXT = {
     "unreached": "a loader of {name} is not checked: the script did not get to it",
     "no_loader": "nothing was scanned: the script read no DataLoader",
     "script_failed": "the script failed, so whatever it would have read later is not checked",
-    "diverted": "not saved: {paths}",
+    "diverted": "not saved, changed or removed: {paths}",
     "total": "bad samples: {bad} of {read}; see {where}",
     "exclude": "to train without them, give `trainsan run` the option {words}",
 }

@@ -10,13 +10,17 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _PACKAGE = os.path.dirname(os.path.dirname(_HERE))
 
 
+def _complain(error):  # type: (Exception) -> None
+    sys.stderr.write("trainsan: " + sys.executable + " is not watched: " + repr(error) + "\n")
+
+
 def _attach(name):  # type: (str) -> None
     try:
         from trainsan.watching.attachment import attach_supervised
 
         attach_supervised(name)
     except Exception as error:
-        sys.stderr.write("trainsan: " + sys.executable + " is not watched: " + repr(error) + "\n")
+        _complain(error)
 
 
 def _wait_for_frameworks():  # type: () -> None
@@ -31,6 +35,11 @@ def _wait_for_frameworks():  # type: () -> None
 
     for name in FRAMEWORKS:
         AfterImport(name, _attach)
+    if "TRAINSAN_SCAN" in os.environ:  # a script may remove files before it imports a framework
+        try:
+            importlib.import_module("trainsan.scan.overlay").installed()
+        except Exception as error:
+            _complain(error)
 
 
 def _run_the_users_own():  # type: () -> None
