@@ -60,8 +60,8 @@ def test_the_sieve_holds_a_bounded_amount():
     excerpt = sift((bytes(bytearray(block)) for _ in range(1000)), ["waiting for the next"])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert excerpt.size == 1000 * BLOCK
     assert peak < 150 * BLOCK
+    assert excerpt.lines == (block * 1000).count(b"\n", 0, -1) + 1
 
 
 @settings(seeded, max_examples=40)

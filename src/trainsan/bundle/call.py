@@ -10,10 +10,10 @@ from typing import Any, Literal, Protocol, cast
 from numpy.typing import NDArray
 
 from trainsan.findings.errors import InputError
+from trainsan.imports import FRAMEWORKS
 from trainsan.rules.violations import Violation
 from trainsan.wording import say
 
-FRAMEWORKS = ("torch", "paddle")
 # A broken contract, or the kernel's floating-point results.
 Result = Violation | list[NDArray[Any]]
 

@@ -34,7 +34,6 @@ class Block(NamedTuple):
 
 class Excerpt(NamedTuple):
     pieces: list[tuple[int, bytes]]  # unbroken stretches, each with its first line's number
-    size: int
     lines: int
 
 
@@ -131,6 +130,6 @@ def _joined(blocks: list[Block]) -> Excerpt:
         runs[-1].append(block)
         end = block.position + len(block.data)
     if not runs:
-        return Excerpt([], 0, 0)
+        return Excerpt([], 0)
     pieces = [(run[0].line, b"".join(block.data for block in run)) for run in runs]
-    return Excerpt(pieces, end, blocks[-1].line + blocks[-1].data.count(b"\n", 0, -1))
+    return Excerpt(pieces, blocks[-1].line + blocks[-1].data.count(b"\n", 0, -1))

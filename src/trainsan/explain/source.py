@@ -15,6 +15,7 @@ from itertools import chain
 from typing import IO, Any
 
 from trainsan.findings.errors import InputError
+from trainsan.report.encodings import marked_encoding
 from trainsan.wording import say
 
 BLOCK = 32 * 1024
@@ -22,12 +23,6 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh9": bz2.open,
     b"\xfd7zXZ": lzma.open,
-}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 _BINARY_MARKS = (b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"%PDF", b"\x7fELF", b"\x93NUMPY")
 _NEVER_IN_TEXT = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
@@ -107,9 +102,8 @@ def decode(raw: bytes) -> str:
 
 
 def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
+    if marked := marked_encoding(head):
+        return marked
     letters = {
         encoding: len(re.findall("[a-z ]", head.decode(encoding, "ignore")))
         for encoding in ("utf-16-le", "utf-16-be")

@@ -11,7 +11,7 @@ from trainsan.explain.events import Event
 from trainsan.explain.lines import Line
 from trainsan.explain.tracebacks import users_call
 from trainsan.findings.model import Finding, Json
-from trainsan.rules import floatbits
+from trainsan.findings.violations import read_bits
 from trainsan.rules.cuda_fit import Setup, dotted
 from trainsan.wording import known, say
 
@@ -33,8 +33,9 @@ def of_event(event: Event, events: list[Event]) -> Finding:
     finding.confidence = signature.confidence
     finding.op = event.facts.get("op", signature.op)
     finding.rank = _rank(event)
-    if signature.kind in _ABOUT_NUMBERS:
-        finding.notes += _as_floats(event.facts.get("value", ""))
+    value = event.facts.get("value", "")
+    if signature.kind in _ABOUT_NUMBERS and re.fullmatch(r"-?\d+", value):
+        finding.notes += read_bits(int(value))
     quotes = [*_quotes(event), *_clues(finding, events)]
     if event.asynchronous:
         finding.notes += _innocent_line(event, events)
@@ -132,18 +133,6 @@ def _clues(finding: Finding, events: list[Event]) -> list[Json]:
     kinds = _ABOUT_NUMBERS if finding.kind == "crash" else (finding.kind,)
     clues = [e for e in events if e.signature.role == "clue" and e.signature.kind in kinds]
     return [clue.said.quoted(clue.column) for clue in clues[:_CLUES]]
-
-
-def _as_floats(value: str) -> list[str]:
-    if not re.fullmatch(r"-?\d+", value):
-        return []
-    notes = []
-    if (wide := floatbits.as_float64(int(value))) is not None:
-        notes.append(say("explain.bits.float64", value=value, number=f"{wide:g}"))
-    if narrow := floatbits.as_float32s(int(value)):
-        numbers = ", ".join(f"{number:g}" for number in narrow)
-        notes.append(say("explain.bits.float32", value=value, number=numbers))
-    return notes
 
 
 def _innocent_line(event: Event, events: list[Event]) -> list[str]:

@@ -97,7 +97,7 @@ def _read_value(violation: Violation) -> tuple[list[str], str]:
 
     if violation.reason in _PROBABILITIES:
         return [], say("violations.mask.help" if value == 255 else "violations.logits.help")
-    if bits := _read_bits(int(value)):
+    if bits := read_bits(int(value)):
         return bits, say("violations.bits.help")
     if value == 255 and is_label:
         return reading("void")
@@ -109,7 +109,8 @@ def _read_value(violation: Violation) -> tuple[list[str], str]:
     return reading("negative") if value < 0 else ([], say("violations.range.help"))
 
 
-def _read_bits(value: int) -> list[str]:
+def read_bits(value: int) -> list[str]:
+    """Notes on the floats that a huge index may really be."""
     notes = []
     if (number := floatbits.as_float64(value)) is not None:
         notes.append(say("violations.float64", value=value, number=number))

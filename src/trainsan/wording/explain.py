@@ -38,8 +38,6 @@ TEXT = {
     "innocent": "the traceback ends at {file}:{line}, but kernels run asynchronously, so that may "
     "only be where the error was noticed",
     "rank": "rank {rank} failed first, whichever rank the launcher blames",
-    "bits.float64": "{value} has the bits of the float64 {number}: floats may be read as integers",
-    "bits.float32": "{value} has the bits of float32 {number}: floats may be read as integers",
     "setup.cuda": "the build is for CUDA {version}",
     "setup.driver": "the driver supports CUDA up to {version}",
     "setup.card": "the card has compute capability {version}",
