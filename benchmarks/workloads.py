@@ -167,6 +167,14 @@ def paddle_transformer(device):
     return in_paddle(make, torch.randint(1000, (1024, 32)), 16)
 
 
+def paddle_mlp(device):
+    def make(nn):
+        layers = [nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU()]
+        return nn.Sequential(*layers, nn.Linear(128, 10))
+
+    return in_paddle(make, torch.rand(8192, 64), 32)
+
+
 ALL = {
     "cnn": cnn,
     "transformer": transformer,
@@ -178,6 +186,7 @@ ALL = {
     "ddp": ddp,
     "paddle-cnn": paddle_cnn,
     "paddle-transformer": paddle_transformer,
+    "paddle-mlp": paddle_mlp,
     "mlp-batch-x10": lambda device: mlp(device, size=320, samples=81920),
     "mlp-weights-x10": lambda device: mlp(device, width=480),
     "mlp-dataset-x10": lambda device: mlp(device, samples=81920),

@@ -20,13 +20,15 @@ STAND_IN = "_trainsan_call"  # the first parameter of a frame that stands in for
 _OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts")})
 _CONTEXT = 4
-_owners: dict[str, int] = {}
 
 
-def owner(file: str) -> int:
-    if (known := _owners.get(file)) is None:
-        known = _owners[file] = _classify(file)
-    return known
+class _Owners(dict[str, int]):
+    def __missing__(self, file: str) -> int:
+        self[file] = found = _classify(file)
+        return found
+
+
+owner = _Owners().__getitem__  # whose code a file holds
 
 
 def _classify(file: str) -> int:

@@ -120,7 +120,7 @@ class Trials:
                 self._put_down(trial)
         evaluating = not self.backend.grad_enabled()
         if evaluating and (self.watcher.guards.pending or steps.evaluation.waiting):
-            steps._check(Trip("idle"))  # training may have stopped halfway through accumulating
+            steps.check(Trip("idle"))  # training may have stopped halfway through accumulating
         if asked is None or evaluating or not steps.has_unspent():
             self._judge()
 

@@ -31,8 +31,10 @@ def failsafe(part: str, default: Any = None) -> Callable[[_Method], _Method]:
                 self.session.switch_off(part, error)
                 return default
 
-        protected.part = part  # type: ignore[attr-defined]
-        return cast(_Method, protected)
+        # With a code object of its own, the interpreter's caches fit this one method.
+        function: Any = protected
+        function.__code__, function.part = function.__code__.replace(), part
+        return cast(_Method, function)
 
     return protect
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -92,7 +92,7 @@ class Fetcher:
             ]
         self._before(delivery)
         # A sampler may give an array, which the dataset then expects.
-        as_given = len(keys) == size and not self._tables and isinstance(given, Sized)
+        as_given = len(keys) == size and not self._tables and hasattr(given, "__len__")
         items = self._read_each(keys, delivery, given if as_given else None) if keys else []
         if not delivery.keys and self.plan.lockstep:
             items = self._stand_in(delivery)

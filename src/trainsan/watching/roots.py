@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -49,6 +50,6 @@ def tape_root(
         tensors = [*outputs, *(seed for seed in seeds if seed is not None)]
         state = backend.call_state(random=False)
         entry = watcher.tape.begin(identity, "backward", tensors, None, site, state)
-    losses = [backend.detach(out) for out in outputs if all(size == 1 for size in out.shape)]
+    losses = [backend.detach(out) for out in outputs if math.prod(out.shape) == 1]
     seeded = [seed is not None for seed in seeds]
     return Root(entry, site, losses, seeded, session.step, watcher.tape.input_bytes)

@@ -210,8 +210,11 @@ class Steps:
         if self.response.given_up:
             self.writers, self.watcher.guards.pending, self.evaluation.waiting = [], [], {}
             return True
-        pairs = [(w, g) for w in trip.weights if (g := backend.gradient(w)) is not None]
-        trip.weights, trip.gradients = [w for w, _ in pairs], [g for _, g in pairs]
+        gradients = list(map(backend.gradient, trip.weights))
+        trip.gradients = [gradient for gradient in gradients if gradient is not None]
+        if len(trip.gradients) < len(gradients):
+            pairs = zip(trip.weights, gradients, strict=True)
+            trip.weights = [weight for weight, gradient in pairs if gradient is not None]
         trip.roots = self.roots if trip.moment != "idle" else []
         trip.evaluated = self.evaluation.take()
         trip.writers, trip.flags = self.writers, self.watcher.guards.take()
@@ -220,18 +223,20 @@ class Steps:
             updates.before(trip)
 
         scored = [root for root in (*trip.roots, *trip.evaluated) if not root.spent]
-        flags = [item.flag for item in trip.flags]
+        flags = [item.flag for item in trip.flags] if trip.flags else ()
         gradient = backend.probe(trip.gradients, norm=True)
         if trip.moment == "update":
             gradient = backend.peers.spread(gradient, trip.weights)
-        probes = [gradient, updates.take_probe(), backend.probe(trip.statistics(), norm=False)]
+        statistic = backend.probe(trip.statistics(), norm=False) if trip.writers else 0.0
+        probes = [gradient, updates.take_probe(), statistic]
         losses = [loss for root in scored for loss in root.losses]
         numbers = backend.read([*probes, *losses, *flags])
         trip.norm, trip.written, trip.statistic = numbers[:3]
         rest = iter(numbers[3:])
         for root in scored:
             root.values = [next(rest) for _ in root.losses]
-        trip.flags = [item for item in trip.flags if next(rest)]
+        if flags:
+            trip.flags = [item for item in trip.flags if next(rest)]
         if trip.moment == "update":
             self._remember(trip)
         if math.isfinite(sum(numbers)) and not trip.flags:

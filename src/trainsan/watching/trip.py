@@ -11,7 +11,7 @@ from trainsan.watching.hits import Flagged
 from trainsan.watching.roots import Root
 
 
-@dataclass
+@dataclass(slots=True)
 class Trip:
     """One check: what went into it, and what came out."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ class TorchBackend(Replayer):
     call_state = staticmethod(capture_state)
     suspect = staticmethod(clamps.suspect)
     poisoned = staticmethod(clamps.poisoned)
+    gradient = staticmethod(attrgetter("grad"))
     classify = staticmethod(errors.classify)
 
     def __init__(self, *, accelerator_path: bool) -> None:
@@ -50,8 +52,9 @@ class TorchBackend(Replayer):
     def suspend(self) -> int | None:
         if self.mode is None:
             return None
-        count = private.mode_count()
-        if count and private.mode_at(count - 1) is self.mode:
+        if not (count := private.mode_count()):
+            return None
+        if private.mode_at(count - 1) is self.mode:
             private.pop_mode()
             return 0
         place = next((n for n in range(count) if private.mode_at(n) is self.mode), None)
@@ -65,13 +68,11 @@ class TorchBackend(Replayer):
     def resume(self, suspended: int | None) -> None:
         if suspended is None or self.mode is None:
             return
-        above = (
-            [private.pop_mode() for _ in range(min(suspended, private.mode_count()))]
-            if suspended
-            else ()
-        )
-        private.push_mode(self.mode)
-        for mode in reversed(above):
+        if not suspended:
+            private.push_mode(self.mode)
+            return
+        above = [private.pop_mode() for _ in range(min(suspended, private.mode_count()))]
+        for mode in (self.mode, *reversed(above)):
             private.push_mode(mode)
 
     # Tensors
@@ -148,9 +149,6 @@ class TorchBackend(Replayer):
             self.before_first_clamp = None
             prepare()
         return clamps.clamp(demand)
-
-    def gradient(self, weight: Any) -> Any:
-        return weight.grad
 
     # Modules and optimizers
 

@@ -58,7 +58,7 @@ def _register(library: Any, kernel: str, answer: Callable[..., Any]) -> None:
 
 
 def _redispatching(op: Any, answer: Callable[..., Any]) -> Callable[..., Any]:
-    key, redispatch = private.dispatch_key.BackendSelect, op.redispatch
+    key, redispatch = private.dispatch_key.BackendSelect, private.redispatcher(op)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         below = keys.remove(key)

@@ -115,8 +115,9 @@ def install(watcher: Watcher, backend: Any, patches: Patches) -> None:
     backend.mode = LooseMode(watcher)
     private.push_mode(backend.mode)
     patches.later(remove)
-    for owner, name in ((torch.nn.utils, "clip_grad_norm_"), (torch.nn.utils, "clip_grad_value_")):
-        patches.wrap(owner, name, lambda function: unseen(backend, function))
+    for name in ("clip_grad_norm_", "clip_grad_value_"):
+        patches.wrap(torch.nn.utils, name, functools.partial(unseen, backend))
+    patches.wrap(torch.Tensor, "backward", functools.partial(unseen, backend))
 
     def forgetting(swap: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(swap)
@@ -131,7 +132,7 @@ def install(watcher: Watcher, backend: Any, patches: Patches) -> None:
 
 
 def unseen(backend: Any, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep the mode away from library code that touches every gradient."""
+    """Keep the mode away from library code that has nothing to tape, and would be slowed."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn.parallel import DistributedDataParallel
 
 from trainsan.backends.torch.backend import TorchBackend
@@ -38,13 +38,18 @@ def install(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
 
     @functools.wraps(call)
     def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
+        if is_dynamo_compiling():
             return call(self, *args, **kwargs)
         if watcher.inside:
             if watcher.inside == REPLAY and get_ident() == watcher.thread:
                 return in_replay(self, args, kwargs)
             return call(self, *args, **kwargs)
-        if get_ident() != watcher.thread or are_stand_ins() or _is_shell(self, backend):
+        if (
+            is_compiling()
+            or get_ident() != watcher.thread
+            or are_stand_ins()
+            or _is_shell(self, backend)
+        ):
             return call(self, *args, **kwargs)
         return watcher.call_model(
             ModuleCall(__call__, self, self._modules), type(self).__name__, (self,), args, kwargs
@@ -66,10 +71,10 @@ def _is_shell(module: Any, backend: TorchBackend) -> bool:
 
 
 def _direct_forward(watcher: Watcher, forward: Any) -> Callable[..., Any]:
-    compiling, record = is_compiling, ModuleCall
+    in_dynamo, compiling, record = is_dynamo_compiling, is_compiling, ModuleCall
 
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if compiling() or not watcher.is_free():
+        if in_dynamo() or watcher.inside or compiling() or not watcher.is_free():
             return forward(self, *args, **kwargs)
         return watcher.call_model(
             record(forward, self, self._modules), "forward", (self,), args, kwargs

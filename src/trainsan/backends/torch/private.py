@@ -64,6 +64,10 @@ def destroy(library: Any) -> None:
     library._destroy()
 
 
+def redispatcher(op: Any) -> Any:
+    return getattr(getattr(op, "_handle", None), "redispatch_boxed", op.redispatch)
+
+
 def run_composite(op: Any, *args: Any) -> Any:
     return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
 

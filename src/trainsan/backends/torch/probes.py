@@ -11,6 +11,8 @@ import torch
 from trainsan.backends.torch import private, tensors
 
 _SMALL = 16384  # up to this many elements, a call costs more than a copy
+_CACHED = 65536  # and up to this many, more than a write
+_count = torch.Tensor.numel
 _WIDE = (torch.float32, torch.float64)
 with torch.inference_mode(False):
     _FOUND, _ONE = torch.tensor([0.0, 1.0], dtype=torch.float32, device="cpu").unbind()
@@ -34,9 +36,10 @@ def on_host(items: Sequence[Any], *, norm: bool) -> float:
 
 
 def _sum_on_host(items: Sequence[Any], norm: bool) -> float:
-    small, total = [item for item in items if item.numel() <= _SMALL], 0.0
-    if len(small) < len(items):
-        total = sum(_reduce(item.detach(), norm) for item in items if item.numel() > _SMALL)
+    small, total, limit = items, 0.0, _SMALL if norm else _CACHED
+    if max(map(_count, items), default=0) > limit:
+        small = [item for item in items if item.numel() <= limit]
+        total = sum([_reduce(item.detach(), norm) for item in items if item.numel() > limit])
     if norm:
         return math.sqrt(total + _reduce(private.flatten(small), norm) if small else total)
     if small:
@@ -74,7 +77,7 @@ def on_device(items: Sequence[Any]) -> Any:
 
 
 def read(probes: Sequence[Any], *, together: bool) -> list[float]:
-    if not together and all(type(p) is float or p.is_cpu for p in probes):
+    if not together and not [p for p in probes if type(p) is not float and not p.is_cpu]:
         return [p if type(p) is float else float(p) for p in probes]
     waiting = [p for p in probes if type(p) is not float and (together or not p.is_cpu)]
     numbers = iter(_stacked(waiting).tolist() if waiting else ())
