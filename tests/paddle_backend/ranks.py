@@ -1,6 +1,7 @@
-"""Two `DataParallel` ranks. The argument, `nan` or `label`, is what is wrong on rank 1."""
+"""`DataParallel` ranks. The arguments: what is wrong on rank 1, and how many ranks to spawn."""
 
 import hashlib
+import os
 import sys
 
 import numpy as np
@@ -14,6 +15,8 @@ class Samples(paddle.io.Dataset):
 
     def __getitem__(self, index):
         bad = index == 19 and dist.get_rank() == 1
+        if bad and sys.argv[1] == "kill":
+            os.kill(os.getpid(), 9)
         x = np.full(4, -1 if bad and sys.argv[1] == "nan" else 1 + index / 32, "float32")
         return x, 7 if bad and sys.argv[1] == "label" else index % 3
 
@@ -36,4 +39,7 @@ def main():
 
 
 if __name__ == "__main__":
-    dist.spawn(main, nprocs=2, backend="gloo")
+    if sys.argv[2:]:
+        dist.spawn(main, nprocs=int(sys.argv[2]), backend="gloo")
+    else:
+        main()

@@ -29,24 +29,45 @@ def isolation():
         pytest.skip("no network namespace can be made here")
 
 
-@pytest.mark.parametrize(
-    ("fault", "policy", "kind", "status"),
-    [("nan", "stop", "nonfinite-forward", 3), ("label", "skip", "label-out-of-range", 0)],
-)
-def test_ranks_act_together_and_the_guilty_one_is_named(tmp_path, fault, policy, kind, status):
-    command = ["-m", "trainsan", "run", "--out", "out", "--on-fault", policy, SCRIPT, fault]
+def launch(folder, *words):
     done = subprocess.run(
-        [*ISOLATED, *command],
-        cwd=tmp_path,
+        [*ISOLATED, "-m", "trainsan", "run", "--out", "out", *words],
+        cwd=folder,
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         timeout=150,
     )
-    assert done.returncode == status, done.stderr
     assert "switched off" not in done.stderr
-    (finding,) = json.loads((tmp_path / "out/report.json").read_text())["findings"]
-    assert (finding["kind"], finding["rank"], finding["samples"][0]["index"]) == (kind, 1, 19)
-    first, second = ((tmp_path / f"weights-{rank}").read_text() for rank in (0, 1))
-    assert first == second
-    assert first.startswith("True")
+    findings = json.loads((folder / "out/report.json").read_text())["findings"]
+    assert len(findings) == 1, done.stderr
+    return done.returncode, findings[0]
+
+
+@pytest.mark.parametrize(
+    ("count", "fault", "policy", "kind", "status"),
+    [
+        (2, "nan", "stop", "nonfinite-forward", 3),
+        (2, "label", "skip", "label-out-of-range", 0),
+        (4, "nan", "skip", "nonfinite-forward", 0),
+    ],
+)
+def test_ranks_act_together_and_the_guilty_one_is_named(
+    tmp_path, count, fault, policy, kind, status
+):
+    ended, finding = launch(tmp_path, "--on-fault", policy, SCRIPT, fault, str(count))
+    assert (ended, finding["kind"], finding["rank"]) == (status, kind, 1)
+    assert finding["samples"][0]["index"] == 19
+    (weights,) = {(tmp_path / f"weights-{rank}").read_text() for rank in range(count)}
+    assert weights.startswith("True")
+
+
+def test_killed_rank_is_named(tmp_path):
+    ended, finding = launch(tmp_path, SCRIPT, "kill", "2")
+    assert (ended, finding["kind"], finding["rank"]) == (3, "crash", 1)
+
+
+def test_paddles_own_launcher(tmp_path):
+    launcher = ["-m", "paddle.distributed.launch", "--nproc_per_node", "2", "--host", "127.0.0.1"]
+    ended, finding = launch(tmp_path, *launcher, SCRIPT, "nan")
+    assert (ended, finding["rank"], finding["samples"][0]["index"]) == (3, 1, 19)

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -94,3 +95,4 @@ if __name__ == "__main__":
     else:
         scenarios(sys.argv[1])
     dist.destroy_process_group()
+    time.sleep(0.5)  # gloo aborts if its thread frees a last collective while Python shuts down

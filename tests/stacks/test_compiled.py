@@ -44,9 +44,10 @@ def train(whole, fault=None):
 
 
 @pytest.mark.parametrize("whole", [False, True], ids=["model", "step"])
-def test_no_added_graph_or_break_and_the_same_numbers(tmp_path, whole):
+def test_no_added_graph_or_break_and_the_same_numbers(tmp_path, whole, recwarn):
     run = watched(tmp_path, lambda: train(whole))
     assert (run.error, run.findings, run.report["watched"]["steps"]) == (None, [], 6)
+    assert not [item for item in recwarn if "builtin" in str(item.message)]
     *numbers, (graphs, breaks) = train(whole)
     assert list(run.result[:2]) == numbers
     assert run.result[2][0] == graphs and run.result[2][1] <= breaks

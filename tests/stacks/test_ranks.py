@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from runs import cli, command, environment, launched
 
 RANKS = Path(__file__).with_name("ranks.py")
@@ -32,6 +33,8 @@ def free_port():
 
 @pytest.mark.parametrize(("wrapper", "count"), [("ddp", 2), ("ddp", 4), ("fsdp", 2)])
 def test_ranks_stop_and_skip_together(tmp_path, wrapper, count):
+    if wrapper == "fsdp" and not hasattr(torch.cpu.Stream, "record_event"):
+        pytest.skip("this version of FSDP2 does not run on a CPU")
     words = [sys.executable, *torchrun(count), RANKS, wrapper]
     done = subprocess.run(
         words, cwd=tmp_path, env=environment(), capture_output=True, text=True, timeout=280

@@ -51,6 +51,11 @@ def never_compile(code: CodeType) -> None:
     import_module("torch._dynamo.eval_frame").skip_code(code)
 
 
+def break_graph() -> None:
+    """For code that Dynamo is tracing. Unlike a call that it can't trace, this gives no warning."""
+    torch._dynamo.graph_break()
+
+
 def graph_compiler() -> tuple[Any, str]:
     """The method through which each captured graph goes to the compiler's back end."""
     return import_module("torch._dynamo.output_graph").OutputGraph, "call_user_compiler"

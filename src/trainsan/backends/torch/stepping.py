@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
@@ -101,6 +101,8 @@ class Stepping:
     # The optimizer
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            private.break_graph()  # as the optimizer itself is about to do
         frame = sys._getframe(1)
         if self._update is not None and get_ident() == self.watcher.thread:
             if self._update.frame in sites.stack(frame):
