@@ -239,3 +239,27 @@ def test_script_that_quits_at_its_own_check_learns_the_origin(tmp_path, check):
     run = watched(tmp_path, train)
     assert not isinstance(run.error, trainsan.TrainingFault)
     assert (run.only["op"], run.only["step"], run.blamed) == ("log", 2, [21])
+
+
+def test_optimizers_that_take_turns_without_batches_make_one_step(tmp_path):
+    def train():
+        models = [nn.Linear(6, 1) for _ in range(3)]
+        optimizers = [torch.optim.SGD(model.parameters(), 0.1) for model in models]
+        for model, optimizer in [*zip(models, optimizers, strict=True)] * 5:
+            model(torch.rand(6)).backward()
+            optimizer.step()
+
+    assert watched(tmp_path, train).report["watched"]["steps"] == 5
+
+
+def test_field_that_a_distribution_refuses(tmp_path):
+    (x, _), model = table(), nn.Linear(6, 6)
+    targets = x.clone()
+    targets[37, 2] = torch.nan
+
+    def loss(x, target):
+        return -torch.distributions.Normal(model(x), 1).log_prob(target).mean()
+
+    run = watched(tmp_path, lambda: fit(model, loader(x, targets), loss))
+    assert (type(run.error), run.only["kind"], run.blamed) == (ValueError, "nonfinite-input", [37])
+    assert "log_prob" in run.line

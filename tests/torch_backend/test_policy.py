@@ -181,3 +181,16 @@ def test_error_in_any_stage_leaves_the_run_as_it_was(tmp_path, monkeypatch, name
     run = watched(tmp_path, train, intact=False, accelerator_path=accelerator_path, on_fault=policy)
     assert (run.error, run.result) == (None, train())
     assert sum("planted" in note for note in run.report["watched"]["notes"]) == len(calls) <= 1
+
+
+def test_what_hooks_count_is_put_back_after_a_diagnosis(tmp_path):
+    (x, y), model, seen = table(), nn.Linear(6, 4), []
+    x[9], model.weight.calls = torch.nan, 0
+
+    def count(module, _inputs, output):
+        module.weight.calls += 1
+        seen.append(len(output))
+
+    model.register_forward_hook(count)
+    run = watched(tmp_path, lambda: fit(model, loader(x, y)), on_fault="skip")
+    assert (run.blamed, model.weight.calls, seen) == ([9], 6, [8] * 6)

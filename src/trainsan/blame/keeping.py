@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from trainsan.blame import sites
 from trainsan.blame.tree import ATOMS
 
 _TWISTER_BYTES = 624 * 4 + 4  # the key and the position
@@ -84,9 +87,23 @@ def _keep(item: Any, later: Callable[..., Any], *, is_owner: bool) -> list[Any]:
     elif isinstance(item, dict) and len(item) <= _LARGEST:
         later(refill, item, dict(item))
         return list(item.values())[:256]
+    elif isinstance(item, (FunctionType, MethodType)):
+        return _within_reach(item)
     elif type(item).__dictoffset__ and (is_owner or _is_helper(item)):
         return [vars(item)]
     return []
+
+
+def _within_reach(function: Any) -> list[Any]:
+    """The lists and dicts that a hook of the user's may fill."""
+    code = getattr(function, "__code__", None)
+    if code is None or sites.owner(code.co_filename) != sites.USER:
+        return []
+    near = [*map(function.__globals__.get, code.co_names)]
+    near += gc.get_referents(*(function.__closure__ or ()))
+    if attributes := getattr(getattr(function, "__self__", None), "__dict__", None):
+        near += [attributes, *map(attributes.get, code.co_names)]
+    return [item for item in near if isinstance(item, (list, dict))]
 
 
 def _is_helper(item: Any) -> bool:

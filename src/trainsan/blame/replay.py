@@ -57,8 +57,10 @@ class Replay:
     ) -> Iterator[Sequence[Tensor]]:
         """Yield the target's outputs, while the modules are still as the replay left them."""
         framework = self.framework
+        # Hooks keep their accounts on weights too, as for per-sample gradients.
+        owners = [*self.modules(), *map(vars, self.weights())]
         with (
-            keeping.kept(self.modules(), framework.tensor_type),
+            keeping.kept(owners, framework.tensor_type),
             framework.sandbox(protect=self._protect or trace is not None),
         ):
             change = change or Change()

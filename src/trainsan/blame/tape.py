@@ -131,6 +131,11 @@ class Tape:
     def living(self) -> list[Output]:
         return list(self._outputs.values())
 
+    def fields(self) -> list[Tensor]:
+        """Those of the batch in use that are still alive."""
+        marks = [mark for mark in list(self._marks.values()) if mark.batch is self.batch]
+        return [tensor for mark in marks if self.batch and (tensor := mark()) is not None]
+
     def follows(self, item: Any) -> bool:
         """Whether this is a tensor that comes from the batch or from a taped op."""
         key = id(item)

@@ -99,16 +99,21 @@ class Failures:
         self._hold(Failure(type(error), str(error), finding))
 
     def refused_nan(self, error: BaseException) -> None:
-        """Plain Python, such as a distribution's own check, has refused what a model made."""
-        backend = self.backend
+        """Plain Python, such as a distribution's own check, has refused a result or a field."""
+        backend, tape = self.backend, self.watcher.tape
+
+        def is_bad(tensor: Any) -> bool:
+            sound = backend.is_finite(tensor)
+            return not (sound or Values.of(backend.to_host(tensor), "").like_mask)
+
         with self.watcher.steps.response.diagnosing() as case:
-            living = [(o.entry, t) for o in self.watcher.tape.living() if (t := o()) is not None]
-            bad = [(e, t) for e, t in living if e.learned and not backend.is_finite(t)]
-            bad = [pair for pair in bad if not Values.of(backend.to_host(pair[1]), "").like_mask]
-            if not bad:
+            living = [(o.entry, t) for o in tape.living() if (t := o()) is not None]
+            living.sort(key=lambda pair: (pair[0].learned, pair[0].seq), reverse=True)
+            made = [(t, e.site) for e, t in living if e.learned or e.fed]
+            given = [(field, sites.of_error(error)) for field in tape.fields()]
+            if (bad := next((pair for pair in made + given if is_bad(pair[0])), None)) is None:
                 return
-            entry, tensor = max(bad, key=lambda pair: pair[0].seq)
-            root = tape_root(self.watcher, [tensor], [None], entry.site)
+            root = tape_root(self.watcher, [bad[0]], [None], bad[1])
             root.values = [math.nan]
             if finding := Inquiry(case).of_root(root, None):
                 self._hold(Failure(type(error), str(error), finding, case=case))

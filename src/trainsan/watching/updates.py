@@ -35,6 +35,7 @@ class Updates:
         self._unread: list[weakref.ref[Any]] = []
         self._closer: int | None = None  # the optimizer whose update ends a step
         self._open: set[int] = set()
+        self._first: set[int] = set()  # the optimizers of the first step
         self._batches = -1
 
     def before(self, trip: Trip) -> None:
@@ -113,11 +114,14 @@ class Updates:
         """Several optimizers that take turns make one step."""
         cells = self.watcher.session.flight.cells
         joins = key != self._closer and key not in self._open and self._closer is not None
-        if joins and cells[flight.STEP] == 1 and self._batches == cells[flight.BATCHES]:
-            self._closer = key  # the first step had a second optimizer after all
+        in_first = cells[flight.STEP] == 1 and self._batches == cells[flight.BATCHES]
+        if joins and in_first and key not in self._first:
+            self._closer = key  # the first step had another optimizer after all
         elif joins:
             self._open.add(key)
         else:
             self._closer, self._batches = key, cells[flight.BATCHES]
             self._open.clear()
             cells[flight.STEP] += 1
+        if cells[flight.STEP] == 1:
+            self._first.add(key)
