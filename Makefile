@@ -32,7 +32,7 @@ test-versions: test-oldest test-newest
 .venv-%/.installed:
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet '$(if $(filter oldest,$*),$(OLDEST_TORCH),$(NEWEST_TORCH))' \
-		accelerate build hatchling hypothesis lightning pytest scikit-learn transformers -e .
+		accelerate build hatchling hypothesis lightning pytest scikit-learn torchdata transformers -e .
 	touch $@
 
 test-oldest test-newest: test-%: .venv-%/.installed

@@ -170,7 +170,9 @@ def transforms():
         x
     )
     layer = nn.TransformerEncoderLayer(6, 2, 8, 0.0)
-    made = [torch.jit.script(layer), torch.jit.trace(model, x), torch.fx.symbolic_trace(mlp())]
+    made = [torch.fx.symbolic_trace(mlp())]
+    if hasattr(torch.jit, "script"):  # gone in torch 2.16
+        made += [torch.jit.script(layer), torch.jit.trace(model, x)]
     return per_row.tolist(), [module(x).tolist() for module in made]
 
 

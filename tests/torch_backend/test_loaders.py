@@ -221,3 +221,23 @@ def test_batch_object_that_can_be_called(tmp_path):
     x[13] = 0
     batches = loader(x, y, collate_fn=Graphs)
     assert watched(tmp_path, lambda: fit(model, zip(batches), model)).blamed == [13]
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_stateful_loader_that_is_resumed(tmp_path, workers):
+    stateful = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+
+    def train(bad):
+        x, y = table()
+        x[bad] = torch.nan
+        first, second = (
+            stateful(list(zip(x, y, strict=True)), 8, num_workers=workers) for _ in range(2)
+        )
+        next(iter(first))
+        second.load_state_dict(first.state_dict())
+        return fit(mlp(), second)
+
+    healthy = watched(tmp_path, lambda: train(3))
+    assert (healthy.findings, healthy.result) == ([], train(3))
+    assert watched(tmp_path, lambda: train(37)).blamed == [37]

@@ -31,6 +31,7 @@ NEEDS = (
     "base_iterator single_iterator worker_iterator process_data map_fetcher stream_fetcher pin "
     "exception_wrapper"
 )
+_STATEFUL = "torchdata.stateful_dataloader"
 
 
 @dataclass
@@ -132,11 +133,13 @@ class Loaders:
 
     @failsafe("loader")
     def _follow(self, iterator: Any, loader: Any) -> None:
-        with_workers = type(iterator) is private.worker_iterator
-        if self.session.is_worker or not (
-            with_workers or type(iterator) is private.single_iterator
-        ):
+        stream = isinstance(iterator._dataset, IterableDataset)
+        known = type(iterator) in (private.worker_iterator, private.single_iterator)
+        # torchdata's loader may resume a stream at a position that is unknown here.
+        known |= type(iterator).__module__.startswith(_STATEFUL) and not stream
+        if self.session.is_worker or not known:
             return
+        with_workers = loader.num_workers > 0
         if self.watcher.inside == BUSY and self.watcher.reading:
             return  # a loader inside a dataset: its batches are the outer loader's samples
         collate, batched = iterator._collate_fn, iterator._auto_collation
@@ -145,11 +148,13 @@ class Loaders:
             iterator._dataset,
             collate,
             batched=batched,
-            stream=isinstance(iterator._dataset, IterableDataset),
+            stream=stream,
             full=loader.drop_last or getattr(loader.batch_sampler, "drop_last", False) is True,
             workers=loader.num_workers,
             keeps_order=collate is default_collate or not batched,
         )
+        if self.watcher.is_free():
+            self.watcher.arm()
         if with_workers:
             iterator._process_data = _unwrapper(weakref.ref(iterator), feed)
         local = None if with_workers else feed
@@ -163,6 +168,6 @@ def _unwrapper(iterator: Callable[[], Any], feed: Feed) -> Callable[..., Any]:
     def process(data: Any, *args: Any) -> Any:
         if type(data) is Parcel:
             data, feed.delivery = data.data, data.delivery
-        return private.process_data(iterator(), data, *args)
+        return type(own := iterator())._process_data(own, data, *args)
 
     return process
