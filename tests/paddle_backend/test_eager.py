@@ -115,6 +115,18 @@ def test_recomputation(kit, watch):
     outcome.check("nonfinite-backward", op="sqrt", line=".sqrt()", samples=[9])
 
 
+def test_recompute_outside_any_layer(kit, watch):
+    first, second = model = nn.LayerList([nn.Linear(4, 4), nn.Linear(4, 4)])
+
+    def loss(x, *_):
+        hidden = first(x.log())
+        recompute = paddle.distributed.fleet.utils.recompute
+        return recompute(second, hidden, preserve_rng_state=False).mean()
+
+    outcome = watch(lambda: train(kit, model, loss, table(x=(9, 0))))
+    outcome.check("nonfinite-forward", op="log", line="x.log()", samples=[9])
+
+
 def test_a_gradient_penalty(kit, watch):
     model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
 

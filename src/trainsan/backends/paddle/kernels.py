@@ -27,6 +27,7 @@ METHODS = {f"__{side}{op}__": name for op, name in _OPERATORS.items() for side i
 METHODS |= {f"__{op}__": name for op, name in _COMPARISONS.items()}
 METHODS |= {name: name for name in ("clone", "detach", "contiguous", "copy_", "set_value")}
 METHODS |= {"_copy_to": "to", "_getitem_from_offset": "item", "numpy": "numpy"}
+METHODS |= {"_new_shared_tensor": "view"}
 METHODS |= {kernel.partition(".")[2]: kernel.partition(".")[0] for kernel in (GET_ITEM, SET_ITEM)}
 OVERWRITING = ("copy_", "set_value", "fill_", "full_", "zero_", "uniform_inplace_", "assign_out_")
 _NORMALISING = ("batch_norm", "batch_norm_", "sync_batch_norm_")
