@@ -9,7 +9,7 @@ OTHERS = ("memory", "start-up", "finding")
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join([*ALL, *OTHERS])}")
 parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-parser.add_argument("--rounds", type=int, default=15)
+parser.add_argument("--rounds", type=int, default=25)
 
 if __name__ == "__main__":
     given = parser.parse_args()

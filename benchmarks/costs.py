@@ -1,5 +1,6 @@
 """Memory, start-up and the time from a fault to its finding. Memory needs a fresh process."""
 
+import compileall
 import contextlib
 import io
 import itertools
@@ -67,6 +68,7 @@ def memory(device):
 
 
 def start_up(rounds):
+    compileall.compile_dir(Path(trainsan.__file__).parent, quiet=1)  # as an install does
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
         script.write_text("import torch\ntorch.nn.Linear(1, 1)(torch.ones(1)).backward()\n")

@@ -12,7 +12,8 @@ import torch
 import trainsan
 from benchmarks.workloads import ALL
 
-WARM_UP = 5  # steps after each switch, which are not timed
+# Steps after each switch that are not timed. In its first 8 calls a watch learns about the model.
+WARM_UP, WATCH_WARM_UP = 2, 8
 
 
 @contextlib.contextmanager
@@ -50,16 +51,17 @@ def variants(workload):
 
 def step_time(workload, context, after_backward, count, device):
     """The median step, so that a pause of the machine does not count."""
+    warm_up = WATCH_WARM_UP if context is watching else WARM_UP
     with context():
         steps, times = workload.steps(after_backward), []
-        for _ in range(WARM_UP + count):
+        for _ in range(warm_up + count):
             start = time.perf_counter()
             next(steps)
             if device != "cpu" and workload.framework == "torch":
                 torch.cuda.synchronize()
             times.append(time.perf_counter() - start)
         steps.close()
-    return statistics.median(times[WARM_UP:])
+    return statistics.median(times[warm_up:])
 
 
 def measure(name, device, rounds):
@@ -69,13 +71,14 @@ def measure(name, device, rounds):
     workload = ALL[name](device)
     ways = variants(workload)
     first = step_time(workload, *ways["bare"], 3, device)
-    count = 5 if name == "ddp" else max(5, min(200, round(0.25 / first)))  # ranks must agree
+    count = 5 if name == "ddp" else max(5, min(200, round(0.1 / first)))  # ranks must agree
     times = {way: [] for way in ways}
     for number in range(rounds):
         # The framework's own check is so much slower that a few rounds show it.
         order = list(ways) if number < 3 else list(ways)[:3]
         for way in order if number % 2 else reversed(order):
-            times[way].append(step_time(workload, *ways[way], count, device))
+            steps = count if way in list(ways)[:3] else 5
+            times[way].append(step_time(workload, *ways[way], steps, device))
     cells = [f"{name:19}", f"{statistics.median(times['bare']) * 1e3:6.2f} ms"]
     for way in list(ways)[1:]:
         ratios = [spent / bare for spent, bare in zip(times[way], times["bare"], strict=False)]

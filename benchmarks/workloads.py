@@ -108,8 +108,10 @@ def crnn(device):
 def gpt2(device):
     import transformers
 
-    config = transformers.GPT2Config(vocab_size=2000, n_embd=128, n_layer=4, n_head=4)
-    config.bos_token_id = config.eos_token_id = 0
+    transformers.logging.set_verbosity_error()
+    config = transformers.GPT2Config(
+        vocab_size=2000, n_embd=128, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0
+    )
     model = transformers.GPT2LMHeadModel(config).to(device)
     loader = DataLoader(TensorDataset(torch.randint(2000, (512, 64))), 8, shuffle=True)
 

@@ -103,8 +103,7 @@ class Inventory:
         # A call in eval mode reads statistics that a later call of the same step may change.
         may_change = self._changing or self._before or (grad_enabled and self._has_trained)
         if self._buffers and (may_change or True in training):
-            pairs = ((slot, slot.home().get(slot.key)) for slot in self._buffers)
-            buffers = [pair for pair in pairs if pair[1] is not None]
+            buffers = [(s, t) for s in self._buffers if (t := s.home().get(s.key)) is not None]
         return Snapshot(
             self._members,
             training,

@@ -34,6 +34,8 @@ class Range:
 
     def check(self, to_host: ToHost) -> Violation | None:
         values = np.atleast_1d(to_host(self.values))
+        if values.size and self.low <= values.min() and values.max() <= self.high:
+            return None
         bad = ~((values >= self.low) & (values <= self.high))
         if self.lenient:
             bad &= np.isfinite(values)

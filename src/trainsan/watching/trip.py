@@ -30,5 +30,5 @@ class Trip:
 
     def statistics(self) -> list[Tensor]:
         inventories = {inventory for entry in self.writers for inventory, _ in entry.models}
-        found = (slot.home().get(slot.key) for i in inventories for slot in i.statistics)
+        found = [slot.home().get(slot.key) for i in inventories for slot in i.statistics]
         return [tensor for tensor in found if tensor is not None]

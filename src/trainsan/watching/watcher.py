@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence, Sized
 from threading import get_ident
 from typing import Any
 
@@ -42,6 +41,21 @@ class ModuleCall:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(self.module(), *args, **kwargs)
+
+
+class _Within:
+    """A class, since it is entered in every step and a generator costs several times as much."""
+
+    __slots__ = ("_before", "_place", "_watcher")
+
+    def __init__(self, watcher: Watcher, inside: int, phase: int) -> None:
+        self._watcher, self._place = watcher, (inside, phase)
+
+    def __enter__(self) -> None:
+        self._before = self._watcher.enter(*self._place)
+
+    def __exit__(self, *_: object) -> None:
+        self._watcher.leave(self._before)
 
 
 class Watcher:
@@ -115,13 +129,8 @@ class Watcher:
         self.inside, self.session.flight.cells[flight.PHASE], suspended = before
         self.backend.resume(suspended)
 
-    @contextmanager
-    def within(self, inside: int, phase: int) -> Iterator[None]:
-        before = self.enter(inside, phase)
-        try:
-            yield
-        finally:
-            self.leave(before)
+    def within(self, inside: int, phase: int) -> _Within:
+        return _Within(self, inside, phase)
 
     # Models
 

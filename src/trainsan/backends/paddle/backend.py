@@ -42,7 +42,7 @@ class PaddleBackend(Replayer):
     storage_key = staticmethod(tensors.storage_key)
     copy = staticmethod(tensors.copy)
     overwrite = staticmethod(tensors.overwrite)
-    grad_enabled = staticmethod(paddle.is_grad_enabled)
+    grad_enabled = staticmethod(tensors.grad_enabled)
     call_state = staticmethod(capture_state)
     written_name = staticmethod(kernels.written_name)
     clamp = staticmethod(probes.clamp)
@@ -97,11 +97,11 @@ class PaddleBackend(Replayer):
             joins = len(shapes[place]) == 1 and shapes[place][0] and item.dtype in tensors.WIDE
             groups.setdefault(item.dtype if joins else (place,), []).append(place)
         packed = []
-        with paddle.no_grad():
-            for places in groups.values():
-                group = [items[place] for place in places]
-                flat = paddle.concat(group) if places[1:] else tensors.copy(group[0])
-                packed.append((places, [shapes[place] for place in places], flat))
+        for places in groups.values():
+            group = [items[place] for place in places]
+            flat = tensors.join(group, 0) if places[1:] else tensors.copy(group[0])
+            kept = flat if flat.stop_gradient else flat.detach()
+            packed.append((places, [shapes[place] for place in places], kept))
         return packed
 
     def unpack(self, packed: Any) -> list[Any]:
@@ -120,7 +120,7 @@ class PaddleBackend(Replayer):
     def gradient(self, weight: Any) -> Any:
         if weight.stop_gradient:
             return None
-        main = vars(weight).get("main_grad")
+        main = weight.__dict__.get("main_grad")
         return _gradient(weight) if main is None else main
 
     # Layers and optimizers

@@ -25,6 +25,7 @@ from trainsan.watching.watcher import BUSY, REPLAY, Watcher
 
 NEEDS = "kernels eager creation to_tensor get_item set_item run_partial_grad"
 _SUSPECTS = ("subtract", "subtract.__sub__", "cross_entropy_with_softmax", "nll_loss")
+_LOOKED_AT = frozenset((*guard_table.GUARDED, *_SUSPECTS))
 _REDUCTIONS = ("mean_all", "mean", "sum")
 _SUBSCRIPTS = {dis.opmap.get(name) for name in ("BINARY_SUBSCR", "BINARY_OP", "STORE_SUBSCR")}
 _MARKING = Role.of("requires_grad", writes=True)
@@ -63,7 +64,7 @@ class Ops:
 
     def _hook(self, kernel: Kernel) -> Callable[..., Any]:
         watcher, backend, run, dispatch = self.watcher, self.backend, kernel.run, self._dispatch
-        plain = kernel.key not in guard_table.GUARDED and kernel.key not in _SUSPECTS
+        plain = kernel.key not in _LOOKED_AT
 
         def hooked(*args: Any, **kwargs: Any) -> Any:
             if watcher.inside and plain and not backend.observers:
@@ -94,13 +95,19 @@ class Ops:
         if kernel.key in _REDUCTIONS and not self.backend.grad_enabled():
             name = written_name(sites.capture(sys._getframe(2))) or ""
             role = replace(role, loss=Role.of(name).loss)
-        return self._tape(role, kernel.hooked, args, kwargs)
+        return self._tape(
+            role, kernel.hooked, args, kwargs, kernel.run if kernel.key not in _LOOKED_AT else None
+        )
 
-    def _tape(self, role: Role, function: Any, args: Arguments, kwargs: Any) -> Any:
+    def _tape(
+        self, role: Role, function: Any, args: Arguments, kwargs: Any, direct: Any = None
+    ) -> Any:
+        """A replay calls `function`. `direct` does the same now, without coming here again."""
         site = sites.capture(sys._getframe(2))
+        run = direct or function
         self._taping = True
         try:
-            return self.loose.run(role, function, args, kwargs, site, _plainly)
+            return self.loose.run(role, function, args, kwargs, site, lambda _, a, k: run(*a, **k))
         finally:
             self._taping = False
 
@@ -154,10 +161,6 @@ class Ops:
                 self.watcher.guards.misuse.check_here(name, args, options)
             finally:
                 self._guarding = False
-
-
-def _plainly(function: Callable[..., Any], args: Arguments, kwargs: dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
 
 
 def _assign(kernel: Kernel) -> Callable[..., Any]:

@@ -20,9 +20,19 @@ _add = getattr(private, "add", paddle.add_n)
 
 def joint_norm(items: Sequence[Any], *, deferred: bool) -> Any:
     """`check_finite_and_unscale_` would be one call, but it zeroes what it checks."""
-    if paddle.is_grad_enabled():
-        with paddle.no_grad():
-            return joint_norm(items, deferred=deferred)
+    enabled = tensors.grad_enabled()
+    tensors.set_grad_enabled(False)
+    try:
+        totals = _squared_norms(items)
+        if deferred and totals:
+            return _stacked(totals).sum().sqrt()
+        return math.sqrt(sum(map(float, map(tensors.element, totals))))
+    finally:
+        tensors.set_grad_enabled(enabled)
+
+
+def _squared_norms(items: Sequence[Any]) -> list[Any]:
+    """One for each dtype."""
     usual, float32 = [], paddle.float32
     groups: dict[Any, list[Any]] = {}
     for item in items:
@@ -35,10 +45,8 @@ def joint_norm(items: Sequence[Any], *, deferred: bool) -> Any:
         if item.dtype not in tensors.WIDE:
             item = item.abs() if item.dtype in tensors.COMPLEX else item.astype("float32")
         groups.setdefault(item.dtype, []).append(item)
-    totals = [_add(list(map(_squared_norm, group))) for group in (usual, *groups.values()) if group]
-    if not (deferred and totals):
-        return math.sqrt(sum(total.item() for total in totals))
-    return _stacked(totals).sum().sqrt()
+    squares = (list(map(_squared_norm, group)) for group in (usual, *groups.values()) if group)
+    return [_add(each) if each[1:] else each[0] for each in squares]
 
 
 def read(probes: Sequence[Any], *, together: bool) -> list[float]:

@@ -55,7 +55,7 @@ def _set_autocast(state: tuple[Any, ...] | None) -> None:
 
 def capture_state(*, random: bool) -> tuple[bool, Any, Any]:
     autocast = _autocast() if private.amp()._amp_level != private.amp_level.O0 else None
-    return paddle.is_grad_enabled(), autocast, _random_states() if random else None
+    return tensors.grad_enabled(), autocast, _random_states() if random else None
 
 
 class Readers:

@@ -14,6 +14,11 @@ WIDE = (paddle.float32, paddle.float64)
 COMPLEX = (paddle.complex64, paddle.complex128)
 INTEGERS = (paddle.int64, paddle.int32, paddle.int16, paddle.int8, paddle.uint8)
 _EXACT = frozenset((*INTEGERS, paddle.bool))
+# Bound before any hook is in place, since they run in every step.
+grad_enabled = getattr(private, "grad_enabled", paddle.is_grad_enabled)
+set_grad_enabled = getattr(private, "set_grad_enabled", paddle.set_grad_enabled)
+join = getattr(private, "join", paddle.concat)
+element = getattr(private, "element", paddle.Tensor.item)
 
 
 def is_plain(value: Any) -> bool:

@@ -114,11 +114,11 @@ class TorchBackend(Replayer):
             plain = type(item) is torch.Tensor and item.layout is torch.strided
             groups.setdefault((item.dtype, item.device) if plain else place, []).append(place)
         packed = []
-        with torch.no_grad():
-            for places in groups.values():
-                group = [items[place] for place in places]
-                flat = private.flatten(group) if len(group) > 1 else group[0].clone()
-                packed.append((places, [item.shape for item in group], flat))
+        for places in groups.values():
+            group = [items[place] for place in places]
+            flat = private.flatten(group) if len(group) > 1 else group[0].clone()
+            kept = flat.detach() if flat.requires_grad else flat
+            packed.append((places, [item.shape for item in group], kept))
         return packed
 
     def unpack(self, packed: Any) -> list[Any]:

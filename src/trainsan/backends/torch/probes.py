@@ -39,7 +39,10 @@ def _sum_on_host(items: Sequence[Any], norm: bool) -> float:
     small, total, limit = items, 0.0, _SMALL if norm else _CACHED
     if max(map(_count, items), default=0) > limit:
         small = [item for item in items if item.numel() <= limit]
-        total = sum([_reduce(item.detach(), norm) for item in items if item.numel() > limit])
+        large = [item for item in items if item.numel() > limit]
+        total = sum(
+            [_reduce(item.detach() if item.requires_grad else item, norm) for item in large]
+        )
     if norm:
         return math.sqrt(total + _reduce(private.flatten(small), norm) if small else total)
     if small:
