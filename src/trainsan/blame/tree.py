@@ -48,9 +48,6 @@ def _visit(path: Path, part: Any, stop: Any, found: list[tuple[Path, Any]]) -> N
         return
     start = len(found)
     for key, child in _children(part):
-        if isinstance(child, stop):
-            found.append(((*path, key), child))
-            continue
         _visit((*path, key), child, stop, found)
         if len(found) - start > _NODES and not isinstance(part, (list, tuple, dict)):
             _opaque.add(type(part))

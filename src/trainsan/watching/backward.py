@@ -28,8 +28,7 @@ class Backward:
         if self.session.stopped:
             self.session.defied()
         compiled = watcher.inside == COMPILED
-        before = watcher.enter(BUSY, flight.BACKWARD)
-        try:
+        with watcher.within(BUSY, flight.BACKWARD):
             root = watcher.steps.before_backward(outputs, seeds)
             unusual = self._scaled or compiled or watcher.guards.pending
             others = self._adjust(root, outputs, seeds, compiled) if unusual else None
@@ -38,8 +37,6 @@ class Backward:
             except Exception as error:
                 watcher.failures.raised(error, None, root)
                 raise
-        finally:
-            watcher.leave(before)
 
     @failsafe("tape")
     def scaled(self, loss: Tensor, scaled: Tensor) -> None:

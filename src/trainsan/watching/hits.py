@@ -62,15 +62,29 @@ class Flagged:
         if self.entry is None or not self.was_clamped:
             return None
         try:
-            with case.watcher.guards.listening("fatal"), Replay(case.backend, self.entry).running():
-                pass
-        except Reached as reached:
-            hit: Hit = reached.hit
-            hit.entry = self.entry
-            return hit
+            hit = _first_hit(case, Replay(case.backend, self.entry), "fatal")
         except Exception as error:
             case.session.debug(error)
-        return None
+            return None
+        if hit is not None:
+            hit.entry = self.entry
+        return hit
+
+
+def _first_hit(
+    case: Case,
+    replay: Replay,
+    reason: str,
+    change: Change | None = None,
+    trace: Trace | None = None,
+) -> Hit | None:
+    """Replay until a contract is broken for this reason."""
+    try:
+        with case.watcher.guards.listening(reason), replay.running(change, trace):
+            return None
+    except Reached as reached:
+        found: Hit = reached.hit
+        return found
 
 
 def overwritten(case: Case, item: Flagged) -> Finding:
@@ -91,15 +105,7 @@ def diagnose_hit(case: Case, live: Hit) -> Finding:
 
     def attempt(change: Change | None, trace: Trace | None = None) -> Hit | None:
         assert replay is not None
-        try:
-            with (
-                case.watcher.guards.listening(live.violation.reason),
-                replay.running(change, trace),
-            ):
-                return None
-        except Reached as reached:
-            found: Hit = reached.hit
-            return found
+        return _first_hit(case, replay, live.violation.reason, change, trace)
 
     def experiment(change: Change) -> bool:
         hit = attempt(change)

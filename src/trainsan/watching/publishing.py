@@ -19,6 +19,7 @@ from trainsan.report.exclusions import Exclusions, read_exclusions, write_exclus
 from trainsan.report.files import is_foreign, replacing
 from trainsan.watching import flight
 from trainsan.watching.options import Options
+from trainsan.watching.workspace import refuse_foreign
 from trainsan.wording import say
 
 _SUMMED = ("processes", "batches", "samples")
@@ -120,8 +121,7 @@ def merge_folder(out: Path) -> Report:
 
 def write_files(out: Path, report: Report, *, page_if_clean: bool = False) -> Written:
     """A file that is not trainsan's is left alone: the script may have made it meanwhile."""
-    if is_foreign(out / "report.json"):
-        raise InputError(say("run.foreign", path=terminal.short_path(str(out / "report.json"))))
+    refuse_foreign(out / "report.json")
     report.save(out / "report.json")
     page = out / "report.html"
     if report.findings or page_if_clean:
@@ -136,8 +136,7 @@ def _write_page(page: Path, report: Report) -> str | None:
     try:
         from trainsan.report.page import write_page
 
-        if is_foreign(page):
-            raise InputError(say("run.foreign", path=terminal.short_path(str(page))))
+        refuse_foreign(page)
         write_page(report, page)
     except Exception as error:
         terminal.tell(say("run.no_page", reason=error))

@@ -186,9 +186,10 @@ class Steps:
             self.updates.site = site
             if self.gradient_cleaned:  # so only what is written can be judged
                 self.weights_moved()
-            self.before_update(None, () if self.gradient_cleaned else self._manual)
-            if self.gradient_cleaned:
+                self.before_update(None, ())
                 self.updates.expect(self._manual)
+            else:
+                self.before_update(None, self._manual)
             self.after_update(None)
         return not self.dropping
 

@@ -29,9 +29,8 @@ def prepare(options: Options) -> Options:
         read_exclusions(Path(options.exclude))
     try:
         out = Path(options.out).resolve() if options.out else _new_folder()
-        for path in (out / "report.json", out / "report.html"):
-            if is_foreign(path):
-                raise InputError(say("run.foreign", path=terminal.short_path(str(path))))
+        refuse_foreign(out / "report.json")
+        refuse_foreign(out / "report.html")
         parts = out / "parts"
         parts.mkdir(parents=True, exist_ok=True)
         _remove_earlier_runs(parts)
@@ -49,6 +48,11 @@ def prepare(options: Options) -> Options:
     return replace(
         options, out=str(out), workspace=workspace, exclude=str(exclude) if exclude else None
     )
+
+
+def refuse_foreign(path: Path) -> None:
+    if is_foreign(path):
+        raise InputError(say("run.foreign", path=terminal.short_path(str(path))))
 
 
 def _new_folder() -> Path:

@@ -100,10 +100,8 @@ def suspect(demand: Alignment, result: Any) -> Any:
 
 def poisoned(output: Any, seed: Any, flags: Sequence[Any]) -> Any:
     seed = paddle.ones_like(output) if seed is None else seed
-    bad = (
-        _stacked([paddle.full([], flag) if type(flag) is float else flag for flag in flags]).sum()
-        > 0
-    )
+    raised = [paddle.full([], flag) if type(flag) is float else flag for flag in flags]
+    bad = _stacked(raised).sum() > 0
     bad = bad.expand(seed.shape) if seed.shape else bad
     return paddle.where(bad, paddle.full_like(seed, math.nan), seed)
 
