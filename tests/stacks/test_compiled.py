@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from loops import loader, seed, state, table
+from loops import fit, loader, seed, state, table
 from runs import watched
 from torch import nn
 from torch._dynamo.utils import counters
@@ -60,3 +60,11 @@ def test_finding_points_at_the_source(tmp_path, whole, policy, fault, line):
     run = watched(tmp_path, lambda: train(whole, fault), on_fault=policy)
     assert run.line.startswith(line) and run.blamed == [29]
     assert (run.error is None) == (policy == "skip")
+
+
+def test_function_that_was_compiled_before_the_watch_is_one_op(tmp_path):
+    x, y = table()
+    x[29], net = 0, Net()
+    forward = torch.compile(lambda x, ids: net(x, ids))
+    run = watched(tmp_path, lambda: fit(net, loader(x, y), lambda *batch: forward(*batch).sum()))
+    assert (run.only["kind"], run.blamed) == ("nonfinite-forward", [29])

@@ -388,3 +388,37 @@ def test_planted_fault_is_found(tmp_path, makers, depth, op, sample, size, insid
     )
     assert (run.only["op"], run.blamed) == (op, [sample])
     assert run.line.startswith(f'"{op}"')
+
+
+class UnseenRoot(torch.autograd.Function):
+    """Writes behind the dispatcher's back, as a Triton or C++ kernel does."""
+
+    @staticmethod
+    def forward(ctx, x):
+        np.sqrt(x.detach().numpy(), out=(root := torch.empty_like(x)).numpy())
+        ctx.save_for_backward(root)
+        return root * 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return torch.from_numpy(gradient.numpy() / (2 * ctx.saved_tensors[0].detach().numpy()))
+
+
+@pytest.mark.filterwarnings("ignore:.*encountered in")
+@pytest.mark.parametrize(
+    ("before", "value", "kind", "op"),
+    [
+        (lambda x: x, -1.0, "nonfinite-forward", "UnseenRoot"),
+        (lambda x: x, 0.0, "nonfinite-backward", "UnseenRoot"),
+        (lambda x: x, math.nan, "nonfinite-input", "mul"),
+        (lambda x: x.log1p(), -2.0, "nonfinite-forward", "log1p"),
+    ],
+)
+def test_kernel_that_no_tracer_sees(tmp_path, before, value, kind, op):
+    x, y = table()
+    x[21] = value
+    model = Applying(lambda x: UnseenRoot.apply(before(x * model.gain)))
+    model.gain = nn.Parameter(torch.ones(6))
+    run = watched(tmp_path, lambda: fit(model, loader(x, y)))
+    assert (run.only["kind"], run.only["op"], run.blamed) == (kind, op, [21])
+    assert run.only["samples"][0]["confirmed"] and op.replace("mul", "model.gain") in run.line

@@ -99,7 +99,8 @@ def _tape_functions(watcher: Watcher, backend: TorchBackend, patches: Patches) -
             if cls.__name__ == "_DDPSink":
                 return identity(*args[1:])
             if backend.tracer is not None:
-                backend.tracer.claim_next_node(cls.__name__)
+                run = functools.partial(original, cls, *args, **kwargs)
+                return backend.tracer.apply(cls.__name__, args, run)
         if not (watcher.armed and watcher.is_free()) or are_stand_ins():
             return original(cls, *args, **kwargs)
         modules = [item for item in args if isinstance(item, nn.Module)]

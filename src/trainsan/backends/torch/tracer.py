@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from trainsan.backends.torch import elements, private, tensors
 from trainsan.backends.torch.mode import name_of
+from trainsan.backends.torch.opaque import CustomCall
 from trainsan.backends.torch.replaying import GRADIENTS
 from trainsan.blame import replay, sites
 from trainsan.blame.trace import Operand, Place, Refusal, Trace
@@ -105,6 +108,7 @@ class Tracer(private.dispatch_mode):  # type: ignore[misc]
         self._modules = module_stack
         self._places: dict[int, Place] = {}  # by the number of the op's autograd node
         self._own: set[int] = set()
+        self._customs: list[CustomCall] = []
 
     def forward_place(self, name: str) -> Place:
         site, entry = sites.capture(sys._getframe(1), replay.BASE), self.trace.framework.replayed
@@ -112,9 +116,34 @@ class Tracer(private.dispatch_mode):  # type: ignore[misc]
             site += entry.site
         return Place(name, site, self._modules[-1] if self._modules else None)
 
-    def claim_next_node(self, name: str) -> None:
-        """For a custom function, whose node is made before any kernel of it runs."""
-        self._places[private.sequence_number()] = self.forward_place(name)
+    def apply(self, name: str, args: Any, run: Callable[[], Any]) -> Any:
+        """Run a custom function, whose node is made before any kernel of it runs."""
+        place = self._places[private.sequence_number()] = self.forward_place(name)
+        if "Checkpoint" in name or tensors.are_stand_ins():
+            return run()
+        given = _tensors(args)
+        self._enter(place, given)
+        made: list[Any] = []
+        try:
+            made = _tensors(result := run())
+        finally:
+            self._leave(made)
+        backward = replace(place, backward=True)
+        nodes = (tensor.grad_fn for tensor in made)
+        for node in {n for n in nodes if isinstance(n, torch.autograd.function.BackwardCFunction)}:
+            node.register_prehook(lambda seeds: self._enter(backward, _tensors(seeds) + given))
+            node.register_hook(lambda gradients, _: self._leave(_tensors(gradients)))
+        return result
+
+    def _enter(self, place: Place, given: list[Any]) -> None:
+        with self.trace.paused():
+            self._customs.append(CustomCall(self.trace, place, given))
+
+    def _leave(self, made: list[Any]) -> None:
+        call = self._customs.pop()
+        with self.trace.paused():
+            for tensor in made:
+                call.claim(tensor)
 
     def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -122,6 +151,9 @@ class Tracer(private.dispatch_mode):  # type: ignore[misc]
             return func(*args, **kwargs)
         with private.no_function_modes():
             place = self._place(func)
+            for tensor in _tensors([args, kwargs]) if self._customs else ():
+                if self._customs[-1].is_closed or tensors.storage_key(tensor) in self._own:
+                    self._customs[-1].claim(tensor)
             written = _written(func, args, kwargs)
             before = {id(t): t.detach().clone() for t in written if tensors.is_float(t)}
             try:
