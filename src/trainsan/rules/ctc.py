@@ -33,6 +33,10 @@ class Alignment:
             labels = targets[np.arange(targets.shape[1]) < lengths[:, None]]
         else:
             labels = targets[: lengths.sum()]
+        low, high = (int(labels.min()), int(labels.max())) if labels.size else (0, -1)
+        legal = low >= 0 and high < classes and not low <= self.blank <= high
+        if legal and (2 * lengths <= frames + 1).all():  # they fit even if every label repeats
+            return None
         owner = np.repeat(np.arange(size), lengths)
 
         if (outside := (labels < 0) | (labels >= classes)).any():

@@ -66,12 +66,17 @@ class LooseOps:
     ) -> Any:
         """`caller(function, args, kwargs)` runs the op as if from the user's line."""
         watcher = self.watcher
-        if role.special and args and self._is_update(role, args[0]):
+        by_hand = role.special and args and not watcher.steps.has_optimizer
+        if by_hand and self._is_update(role, args[0]):
             weights = args[0] if isinstance(args[0], (list, tuple)) else [args[0]]
             if not watcher.steps.before_manual_write(weights, args[1:], site):
                 return args[0] if role.writes else self.backend.copy(args[0])
             return caller(function, args, kwargs)
-        entry = watcher.entry = self._begin(role, function, args, kwargs, site)
+        mark = self.tape.mark_of(args[0]) if role.name in _MOVES and args else None
+        batch = mark and mark.batch
+        # A field that is moved needs no entry, unless the move turns out to be a cast.
+        entry = None if batch else self._begin(role, function, args, kwargs, site)
+        watcher.entry = entry
         try:
             result = caller(function, args, kwargs)
         except Exception as error:
@@ -79,7 +84,10 @@ class LooseOps:
             raise
         finally:
             watcher.entry = None
-        self._finish(role, entry, args, result)
+        if batch and not self._moved(mark, args[0], result):
+            entry = self._begin(role, function, args, kwargs, site)
+        if entry or not batch:
+            self._finish(role, entry, args, result)
         return result
 
     @failsafe("tape")
@@ -90,6 +98,16 @@ class LooseOps:
             if self.tape.mark_of(gradient) is None:
                 self.tape.mark(gradient, None, ("gradient",))
 
+    @failsafe("tape", default=True)
+    def _moved(self, mark: Any, field: Tensor, result: Tensor) -> bool:
+        """A field that is moved to a device is still that field."""
+        self.tape.use(mark.batch)
+        if result is not field:
+            if result.dtype != field.dtype:
+                return False
+            self.tape.mark(result, mark.batch, mark.path)
+        return True
+
     def _kind(self, item: Any) -> Any:
         mark = self.tape.mark_of(item)
         return mark.path[0] if mark is not None and mark.batch is None else None
@@ -98,7 +116,7 @@ class LooseOps:
     def _is_update(self, role: Role, target: Any) -> bool:
         """The first write to a weight, in a script that has no optimizer."""
         steps = self.watcher.steps
-        if steps.has_optimizer or not (steps.roots or steps.gradient_read):
+        if not (steps.roots or steps.gradient_read):
             return False
         if not (role.writes or (role.name in _DESCENTS and steps.gradient_read)):
             return False
@@ -195,10 +213,9 @@ class LooseOps:
         if role.special and args and isinstance(source := args[0], backend.tensor_type):
             mark = tape.mark_of(source)
             if mark is not None and result is not source:
-                # A field that is moved to a device is still that field.
                 moved = role.name in _MOVES and result.dtype == source.dtype
-                if moved or (mark.batch is None and role.name in _ALIASES):
-                    tape.mark(result, mark.batch, mark.path)
+                if mark.batch is None and (moved or role.name in _ALIASES):
+                    tape.mark(result, None, mark.path)
                     return
             elif entry is None and role.name in _ALIASES and backend.is_weight(source):
                 tape.mark(result, None, ("weight",))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import paddle
 
 from trainsan.backends.paddle import errors, kernels, private, probes, tensors
@@ -91,6 +92,8 @@ class PaddleBackend(Replayer):
         return taken
 
     def pack(self, items: Sequence[Any]) -> Any:
+        if None not in (arrays := tuple(map(tensors.host_bytes, items))):
+            return arrays
         groups: dict[Any, list[int]] = {}
         shapes = [item.shape for item in items]
         for place, item in enumerate(items):
@@ -105,6 +108,9 @@ class PaddleBackend(Replayer):
         return packed
 
     def unpack(self, packed: Any) -> list[Any]:
+        if type(packed) is tuple:
+            arrays = (np.frombuffer(raw, "float32").reshape(shape) for raw, shape in packed)
+            return [paddle.to_tensor(array, place=paddle.CPUPlace()) for array in arrays]
         found: dict[int, Any] = {}
         for places, shapes, flat in packed:
             parts = paddle.split(flat, [shape[0] for shape in shapes]) if places[1:] else [flat]

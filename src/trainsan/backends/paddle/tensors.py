@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from typing import Any
 
@@ -45,6 +46,19 @@ def to_host(value: Any) -> np.ndarray[Any, Any]:
         value = value.detach().astype("float32")
     array: np.ndarray[Any, Any] = value.numpy()
     return array
+
+
+def host_bytes(tensor: Any) -> tuple[bytes, list[int]] | None:
+    """The bytes and the shape of an ordinary float32 tensor on the host.
+
+    Any kernel, and `numpy` too, gives up the interpreter. Just after a batch is taken, the loader's
+    thread would keep it to read the next, instead of doing so beside the model's first long kernel.
+    """
+    usual = tensor.dtype is paddle.float32 and is_plain(tensor) and tensor.is_contiguous()
+    if not (usual and tensor.place.is_cpu_place()):
+        return None
+    shape = tensor.shape
+    return ctypes.string_at(tensor.data_ptr(), 4 * math.prod(shape)), shape
 
 
 def is_float(tensor: Any) -> bool:
