@@ -83,7 +83,7 @@ def test_the_script_sees_what_it_would_and_nothing_is_lost(tmp_path, deed, train
         text=True,
         check=True,
     )
-    seal = f"from trainsan.scan.overlay import installed; installed().sealed = {training}"
+    seal = f"from trainsan.scan.overlay import installed; installed().rules.sealed = {training}"
     done = cli(tmp_path, "scan", write_script(tmp_path, seal + source))
     assert "Traceback" not in done.stderr
     assert done.stdout == bare.stdout

@@ -1,8 +1,4 @@
-"""Keeping a scanned script's hands off the user's files.
-
-What existed before the scan is changed only in the script's view. From the first batch on that
-holds for every file. Until then a script may make new ones, to download or prepare its data.
-"""
+"""The file operations of a scanned script, which change protected files only in its view."""
 
 from __future__ import annotations
 
@@ -22,6 +18,7 @@ from typing import Any
 
 from trainsan.scan import savers
 from trainsan.scan.journal import Orders
+from trainsan.scan.protection import Protection
 from trainsan.scan.view import Listing, View
 from trainsan.watching.options import VARIABLE, Options
 from trainsan.wording import say
@@ -34,7 +31,6 @@ _MODES = {
     "x": os.O_CREAT | os.O_EXCL,
     "+": os.O_RDWR,
 }
-_SHARED_MEMORY = "/dev/shm/"  # libraries need new files there, and people keep data there
 
 
 @functools.cache
@@ -59,16 +55,11 @@ class Overlay:
     OVERWRITE = _MODES["w"]
 
     def __init__(self, shadows: str, own: list[str], began: float) -> None:
-        self.sealed = False  # training has begun
         self.saved = False  # the script has tried to save weights
         self.view = View(shadows)
+        self.rules = Protection(self.view, own, began)
         self._made: list[str] = []  # folders, which are real, and go again if they stay empty
-        # Whether the caller is a dataset or a framework, which may keep new caches.
-        self.is_exempt: Callable[[], bool] = lambda: False
         self.on_outside_action: Callable[[], None] = lambda: None
-        self._free = [*own, "/proc", os.devnull]
-        self._began = began
-        self._older_folders: set[str] = set()  # a new entry makes a folder look new
         self._thread = _Thread()
 
     def install(self) -> None:
@@ -111,17 +102,15 @@ class Overlay:
         if self._thread.direct or not (writing or self.view.changed):
             return path
         with self._directly():
-            if (full := self._guarded(path)) is None:
+            if (full := self.rules.guarded(path)) is None:
                 return path
             place = self._place_for(full, flags, always) if writing else self.view.locate(full)
             return path if place == full else place
 
     def leads_to_older(self, path: Any) -> bool:
         with self._directly():
-            full = self._guarded(path)
-            return full is not None and self._is_older(self.view.locate(full))
-
-    # What is protected
+            full = self.rules.guarded(path)
+            return full is not None and self.rules.is_older(self.view.locate(full))
 
     @contextmanager
     def _directly(self) -> Iterator[None]:
@@ -130,44 +119,6 @@ class Overlay:
             yield
         finally:
             self._thread.direct = before
-
-    def _guarded(self, path: Any) -> str | None:
-        """The absolute path, if it is one of the user's."""
-        if not isinstance(path, (str, bytes, os.PathLike)) or not (text := os.fsdecode(path)):
-            return None
-        folder, name = os.path.split(text)
-        if os.pardir in folder:  # it may follow a link
-            text = os.path.join(os.path.realpath(folder), name)
-        full = os.path.abspath(text)
-        if any(full == free or full.startswith(free + os.sep) for free in self._free):
-            return None
-        device = full.startswith("/dev/") and not full.startswith(_SHARED_MEMORY)
-        return None if device or "__pycache__" in full else full
-
-    def _protects(self, full: str, *, tree: bool = False) -> bool:
-        """Whether a change to the path must stay in the view. If not, it is about to happen."""
-        if self.view.locate(full) != full or self._is_older(full):
-            return True
-        if self.sealed and not (self.is_exempt() or full.startswith(_SHARED_MEMORY)):
-            return True
-        if tree and not os.path.islink(full):
-            for folder, folders, files in os.walk(full):
-                if any(self._is_older(os.path.join(folder, name)) for name in folders + files):
-                    return True
-        self._note_parent(full)
-        return False
-
-    def _note_parent(self, full: str) -> None:
-        if self._is_older(parent := os.path.dirname(full)):
-            self._older_folders.add(parent)
-
-    def _is_older(self, full: str) -> bool:
-        """It, or what it links to, is from before the scan."""
-        with suppress(OSError, ValueError):
-            return os.lstat(full).st_ctime < self._began or (
-                full in self._older_folders or os.stat(full).st_ctime < self._began
-            )
-        return False
 
     # Wrappers
 
@@ -193,7 +144,7 @@ class Overlay:
                 given = args[0] if args else kwargs.pop("path", os.curdir)
                 path = _anchored(given, kwargs, "dir_fd")
                 bound = functools.wraps(call)(lambda place: call(place, *args[1:], **kwargs))
-                full = self._guarded(path)
+                full = self.rules.guarded(path)
                 return bound(path) if full is None else handler(bound, path, full)
 
         return wrapper
@@ -216,9 +167,9 @@ class Overlay:
     def _place_for(self, full: str, flags: int, always: bool) -> str:
         """Where a write goes."""
         place = self.view.locate(full)
-        own = self.view.is_shadow(place) and not self._is_older(place)  # or else it is a link
+        own = self.view.is_shadow(place) and not self.rules.is_older(place)  # or else it is a link
         harms = not own and _would_change(place, flags)
-        if harms and (always or self._protects(full)):
+        if harms and (always or self.rules.protects(full)):
             original, place = place, self.view.shadow(full)
             if os.path.exists(original):
                 shutil.copyfile(os.devnull if flags & os.O_TRUNC else original, place)
@@ -241,7 +192,7 @@ class Overlay:
 
     def _set_attribute(self, call: Call, path: Any, full: str) -> None:
         place = self.view.locate(full)
-        if self.view.is_shadow(place) or not (os.path.lexists(place) and self._protects(full)):
+        if self.view.is_shadow(place) or not (os.path.lexists(place) and self.rules.protects(full)):
             call(place)
 
     def _truncate(self, call: Call, path: Any, full: str) -> None:
@@ -250,7 +201,7 @@ class Overlay:
     def _mkdir(self, call: Call, path: Any, full: str) -> None:
         place, parent = self.view.locate(full), os.path.dirname(full)
         if place == full:
-            self._note_parent(full)
+            self.rules.note_parent(full)
             call(path)
             self._made.append(full)
         elif os.path.lexists(place):
@@ -266,23 +217,25 @@ class Overlay:
         place, whole = self.view.locate(full), call.__name__ == "rmtree"
         is_folder = os.path.isdir(place) and not os.path.islink(place)
         if not os.path.lexists(place):
-            if not self.sealed:  # later it may be a file that a native saver put beside its shadow
+            if (
+                not self.rules.sealed
+            ):  # later it may be a file that a native saver put beside its shadow
                 call(path if place == full else place)
         elif is_folder != (whole or call.__name__ == "rmdir"):
             call(place)  # which refuses
         elif is_folder and not whole and self._names(full):
             raise _error(errno.ENOTEMPTY, path)
-        elif self._protects(full, tree=True) or self.view.differences(full):
+        elif self.rules.protects(full, tree=True) or self.view.differences(full):
             self.view.remove(full)
         else:
             call(path)
 
     def _rename(self, call: Call, src: Any, dst: Any) -> None:
-        source, target = self._guarded(src), self._guarded(dst)
+        source, target = self.rules.guarded(src), self.rules.guarded(dst)
         place = self.view.locate(source) if source else os.fsdecode(src)
         if not os.path.lexists(place):
             raise _error(errno.ENOENT, src)
-        if source and (self._protects(source, tree=True) or self.view.differences(source)):
+        if source and (self.rules.protects(source, tree=True) or self.view.differences(source)):
             if source == target:
                 return
             if target:
@@ -292,7 +245,7 @@ class Overlay:
             else:
                 shutil.copyfile(place, dst)
             self.view.remove(source)
-        elif target and self._protects(target):  # the last step of an atomic write
+        elif target and self.rules.protects(target):  # the last step of an atomic write
             if os.path.islink(place):
                 self.view.point(target, os.path.realpath(place))
                 os.unlink(place)
@@ -302,15 +255,15 @@ class Overlay:
             call(src, dst)
 
     def _link(self, call: Call, src: Any, dst: Any) -> None:
-        target, symbolic = self._guarded(dst), call.__name__ == "symlink"
+        target, symbolic = self.rules.guarded(dst), call.__name__ == "symlink"
         base = os.path.dirname(os.fsdecode(dst)) if symbolic else ""
         source = os.path.abspath(os.path.join(base, os.fsdecode(src)))
         place = self.view.locate(source)
         # A hard link would make an older file look new.
-        stays_in_view = place != source or (not symbolic and self._is_older(source))
+        stays_in_view = place != source or (not symbolic and self.rules.is_older(source))
         if target and os.path.lexists(self.view.locate(target)):
             raise _error(errno.EEXIST, dst)
-        if target and (stays_in_view or self._protects(target)):
+        if target and (stays_in_view or self.rules.protects(target)):
             self.view.point(target, place)
         elif stays_in_view:
             os.symlink(place, dst)
@@ -322,15 +275,15 @@ class Overlay:
             # Code that goes round the wrapped `open`, such as `io.FileIO`.
             if args[2] & _WRITE_FLAGS and not self._thread.direct:
                 with self._directly():
-                    path = self._guarded(args[0])
-                    if path and _would_change(path, args[2]) and self._protects(path):
+                    path = self.rules.guarded(args[0])
+                    if path and _would_change(path, args[2]) and self.rules.protects(path):
                         raise PermissionError(say("scan.refused", path=path))
         elif event in ("tempfile.mkdtemp", "tempfile.mkstemp") and not self._thread.direct:
             # One that is made beside its final place is left behind if it can't be moved there.
             if event.endswith("dtemp") or os.path.dirname(args[0]) == tempfile.gettempdir():
                 path = os.path.abspath(os.fsdecode(args[0]))
                 if self.view.locate(path) == path:
-                    self._free.append(path)
+                    self.rules.free.append(path)
         elif self.saved and event in ("subprocess.Popen", "os.system", "socket.connect"):
             self.on_outside_action()  # it may copy or upload what it thinks it has saved
 

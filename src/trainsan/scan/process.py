@@ -55,7 +55,7 @@ class Process:
         self.scanners: dict[Watcher, Scanner] = {}
         self.patches = patches = Patches()
         self.overlay = overlay.installed()
-        self.overlay.is_exempt = self._is_exempt
+        self.overlay.rules.is_exempt = self._is_exempt
         self.overlay.on_outside_action = self._before_outside_action
         self._pid = os.getpid()
         self._saved_at = 0.0

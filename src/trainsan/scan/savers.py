@@ -51,7 +51,7 @@ def _routed(
     @functools.wraps(call)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         weights = saves and _holds_weights([*args, *kwargs.values()])
-        overlay.saved |= weights and overlay.sealed
+        overlay.saved |= weights and overlay.rules.sealed
         flags = overlay.OVERWRITE if saves else 0
         if len(args) > place:
             args = (*args[:place], overlay.route(args[place], flags, weights), *args[place + 1 :])

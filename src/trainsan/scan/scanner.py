@@ -120,7 +120,7 @@ class Scanner:
     def take(self, feed: Feed, take: Callable[[], Any]) -> Any:
         sweep: Sweep = vars(feed)["sweep"]
         coverage, trials = sweep.coverage, self.trials
-        self.process.overlay.sealed = True
+        self.process.overlay.rules.sealed = True
         if get_ident() == self.watcher.thread:
             trials.settle(coverage)
             if not sweep.handed:
@@ -183,7 +183,7 @@ class Scanner:
             self.trials.guarded(op, args)
 
     def _backward(self, *_: Any) -> None:
-        self.process.overlay.sealed = True
+        self.process.overlay.rules.sealed = True
         self.trials.working_on(None)
         self._count_step()
 
