@@ -3,7 +3,7 @@
 import argparse
 
 from benchmarks import costs, speed
-from benchmarks.workloads import ALL
+from benchmarks.workloads import ALL, UNSUITED
 
 OTHERS = ("memory", "start-up", "finding")
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
@@ -13,7 +13,7 @@ parser.add_argument("--rounds", type=int, default=25)
 
 if __name__ == "__main__":
     given = parser.parse_args()
-    parts = given.parts or [*ALL, *OTHERS]
+    parts = given.parts or [n for n in (*ALL, *OTHERS) if not n.startswith(UNSUITED[given.device])]
     if unknown := set(parts) - {*ALL, *OTHERS}:
         parser.error(f"unknown part: {', '.join(sorted(unknown))}")
     if names := [part for part in parts if part in ALL]:

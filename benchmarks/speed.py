@@ -1,6 +1,7 @@
 """Step time over the bare step. The variants take turns on one model, in one process."""
 
 import contextlib
+import itertools
 import os
 import statistics
 import tempfile
@@ -49,19 +50,28 @@ def variants(workload):
     }
 
 
+def moment(on_gpu):
+    """A GPU notes when it gets here, so that the host may run ahead as it does in training."""
+    if not on_gpu:
+        return time.perf_counter()
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
+
+
 def step_time(workload, context, after_backward, count, device):
     """The median step, so that a pause of the machine does not count."""
     warm_up = WATCH_WARM_UP if context is watching else WARM_UP
+    on_gpu = device == "cuda" and workload.framework == "torch"
     with context():
-        steps, times = workload.steps(after_backward), []
-        for _ in range(warm_up + count):
-            start = time.perf_counter()
-            next(steps)
-            if device != "cpu" and workload.framework == "torch":
-                torch.cuda.synchronize()
-            times.append(time.perf_counter() - start)
+        steps = workload.steps(after_backward)
+        ends = [moment(on_gpu) for _ in itertools.islice(steps, warm_up + count)]
         steps.close()
-    return statistics.median(times[warm_up:])
+    pairs = itertools.pairwise(ends[warm_up - 1 :])
+    if not on_gpu:
+        return statistics.median(end - start for start, end in pairs)
+    torch.cuda.synchronize()
+    return statistics.median(start.elapsed_time(end) for start, end in pairs) / 1e3
 
 
 def measure(name, device, rounds):
@@ -79,7 +89,7 @@ def measure(name, device, rounds):
         for way in order if number % 2 else reversed(order):
             steps = count if way in list(ways)[:3] else 5
             times[way].append(step_time(workload, *ways[way], steps, device))
-    cells = [f"{name:19}", f"{statistics.median(times['bare']) * 1e3:6.2f} ms"]
+    cells = [f"{name:20}", f"{statistics.median(times['bare']) * 1e3:6.2f} ms"]
     for way in list(ways)[1:]:
         ratios = [spent / bare for spent, bare in zip(times[way], times["bare"], strict=False)]
         low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")

@@ -132,6 +132,36 @@ def ddp(device):
     return cnn(device, wrap=nn.parallel.DistributedDataParallel)
 
 
+def in_bfloat16(model, loader, forward, device):
+    """As a tuned loop has it: nothing in the bare step waits for the device."""
+    model.to(device)
+
+    def loss(*batch):
+        with torch.autocast(device, torch.bfloat16):
+            return forward(*(field.to(device, non_blocking=True) for field in batch)).loss
+
+    return Workload(model, torch.optim.AdamW(model.parameters(), 1e-4, fused=True), loader, loss)
+
+
+def gpt2_124m(device):
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False))
+    loader = DataLoader(TensorDataset(torch.randint(50257, (1024, 1024))), 16, pin_memory=True)
+    return in_bfloat16(model, loader, lambda ids: model(ids, labels=ids), device)
+
+
+def resnet_50(device, workers=4):
+    import transformers
+
+    model = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=10))
+    images = torch.randint(256, (1, 3, 224, 224), dtype=torch.uint8).expand(8192, -1, -1, -1)
+    data = TensorDataset(images, torch.randint(10, (8192,)))
+    loader = DataLoader(data, 256, num_workers=workers, pin_memory=True)
+    return in_bfloat16(model, loader, lambda x, y: model(x / 255, labels=y), device)
+
+
 def in_paddle(make_model, x, size):
     import paddle
 
@@ -192,4 +222,9 @@ ALL = {
     "mlp-batch-x10": lambda device: mlp(device, size=320, samples=81920),
     "mlp-weights-x10": lambda device: mlp(device, width=480),
     "mlp-dataset-x10": lambda device: mlp(device, samples=81920),
+    "gpt2-124m": gpt2_124m,
+    "resnet-50": resnet_50,
+    "resnet-50-no-workers": lambda device: resnet_50(device, workers=0),
 }
+# Those that a run on each device leaves out, unless it names them.
+UNSUITED = {"cpu": ("gpt2-124m", "resnet-50"), "cuda": ("paddle",)}

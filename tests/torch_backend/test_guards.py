@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from loops import fit, loader, mlp, seed, state, table
+from loops import Applying, fit, loader, mlp, seed, state, table
 from runs import watched
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import trainsan
-from trainsan.backends.torch import clamps, guard_table
+from trainsan.backends.torch import clamps, guard_table, probes
 from trainsan.rules.bounds import index_into
 
 CUDA = pytest.param(
@@ -363,3 +363,28 @@ def test_expanded_index_is_clamped_without_a_full_copy():
     index = torch.tensor([[0], [9]]).expand(2, 1000)
     [(_, safe)], flag = clamps.clamp(index_into(torch.zeros(4, 1000), 0, index))
     assert flag and safe.stride() == (1, 0) and safe[:, -1].tolist() == [0, 3]
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_sampling_from_nan_is_traced_to_its_origin(tmp_path, path):
+    x, y = table()
+    x[21] = 0
+    pick = lambda s, _: s.gather(1, torch.multinomial(s.softmax(1) * 9, 1))  # noqa: E731
+    run = train_with(tmp_path, path, x, y, pick, Applying(lambda x: x.log()))
+    assert (run.only["kind"], run.only["op"], run.blamed) == ("nonfinite-forward", "log", [21])
+
+
+def test_dead_context_is_not_taken_for_an_error_inside_trainsan(tmp_path, monkeypatch):
+    def dead(*_, **__):
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    def op(scores, y):
+        if y[5] == 9:  # the first to notice is trainsan's read, and then the optimizer
+            monkeypatch.setattr(probes, "read", dead)
+            monkeypatch.setattr(torch.Tensor, "lerp_", dead)
+        return scores
+
+    x, y = table()
+    y[21] = 9
+    run = train_with(tmp_path, "forced", x, y, op)
+    assert (run.only["kind"], run.only["batch"]) == ("crash", list(range(16, 24)))

@@ -1,5 +1,11 @@
 """The exceptions that trainsan raises."""
 
+# After any of these, every call to the device raises.
+DEAD_CONTEXT = (
+    "device-side assert|illegal memory access|illegal instruction|unspecified launch fail"
+    r"|CUDA error\((700|710|715|716|719)\)"
+)
+
 
 class TrainingFault(Exception):
     """Stops a run after its finding has been recorded."""

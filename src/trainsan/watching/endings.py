@@ -11,6 +11,7 @@ from trainsan.findings import failures as words
 from trainsan.findings.errors import TrainingFault
 from trainsan.findings.model import Finding
 from trainsan.watching import datasets, flight, postmortem
+from trainsan.watching.case import Case
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.failures import causes
 from trainsan.watching.session import Session
@@ -77,5 +78,7 @@ class Endings:
                     kind, type(error).__name__, watcher.failures.quote(error)
                 )
                 sites.locate(finding, sites.of_error(error))
+                if kind != "environment" and watcher.tape.batch is not None:
+                    Case(watcher, ()).in_flight(finding, [watcher.tape.batch])
                 return finding
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,7 +99,7 @@ def overwritten(case: Case, item: Flagged) -> Finding:
 
 def diagnose_hit(case: Case, live: Hit) -> Finding:
     # NaN is outside every domain, and an integer made from it is outside every range.
-    from_nan = any(value != value or value == -(2**63) for value in live.violation.values)
+    from_nan = any(not math.isfinite(value) or value == -(2**63) for value in live.violation.values)
     if from_nan and live.entry is not None and (finding := Inquiry(case).of_refusal(live.entry)):
         return finding
     replay = Replay(case.backend, live.entry) if live.entry is not None else None

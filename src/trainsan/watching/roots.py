@@ -50,6 +50,8 @@ def tape_root(
         tensors = [*outputs, *(seed for seed in seeds if seed is not None)]
         state = backend.call_state(random=False)
         entry = watcher.tape.begin(identity, "backward", tensors, None, site, state)
-    losses = [backend.detach(out) for out in outputs if math.prod(out.shape) == 1]
+    # On a device it may be the output of a CUDA graph, whose next call takes the memory back.
+    scalars = [backend.detach(out) for out in outputs if math.prod(out.shape) == 1]
+    losses = [backend.copy(out) if backend.is_deferred(out) else out for out in scalars]
     seeded = [seed is not None for seed in seeds]
     return Root(entry, site, losses, seeded, session.step, watcher.tape.input_bytes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import multiprocessing
 import os
+import re
 import sys
 import threading
 import time
@@ -15,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from trainsan.findings.errors import TrainingFault
+from trainsan.findings.errors import DEAD_CONTEXT, TrainingFault
 from trainsan.findings.merging import absorb, same_fault
 from trainsan.findings.model import Finding
 from trainsan.report import terminal
@@ -167,6 +168,9 @@ class Session:
             return
         self.off.add(part)
         self.debug(error)
+        if re.search(DEAD_CONTEXT, str(error)):  # the script's own next call will raise it too
+            self.note(say("run.dead_context"), aloud=False)
+            return
         where = traceback.extract_tb(error.__traceback__)[-1:]
         place = f"{Path(where[0].filename).name}:{where[0].lineno}" if where else ""
         text = "" if self.options.no_data else str(error).partition("\n")[0][:200]

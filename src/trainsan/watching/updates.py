@@ -70,7 +70,7 @@ class Updates:
             return
         probe = self.backend.probe(written, norm=False)
         if self.backend.is_deferred(written[0]):
-            self._probe = probe + self._probe
+            self._probe = probe if type(self._probe) is float else probe + self._probe
             self._unread = [weakref.ref(optimizer)] if optimizer is not None else []
         elif not math.isfinite(self.backend.read([probe])[0]):
             self.watcher.steps.response.bad_update(optimizer, written, self.watcher.session.step)

@@ -25,6 +25,7 @@ TEXT = {
     "clean": "no finding in {steps} steps",
     "worker_stream": "position {position} in the stream of worker {worker}",
     "monitor_off": "stalls are no longer watched: {reason}",
+    "dead_context": "the device context died, and nothing was checked after that",
     "switched_off": (
         "{part} switched off after an error inside trainsan, and the run goes on "
         "({kind} at {place}: {text})"

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 
+from trainsan.findings.errors import DEAD_CONTEXT
+
 _KINDS = {  # the first that matches
     "out-of-memory": r"out of memory|\(ResourceExhausted\)|ALLOC_FAILED|bad_alloc",
     "environment": (
         r"no kernel image|driver version is insufficient|not compiled with CUDA"
         r"|CUDA error\((35|100|209|222|803)\)|third-party dynamic library"
     ),
-    "crash": r"CUDA error\((700|710|715|716|719)\)|device-side assert|illegal memory access",
+    "crash": DEAD_CONTEXT,
     "nonfinite-forward": r"\bnan\b|non-finite",
     "label-out-of-range": r"label(\[\S+\]| value)? should|Target \S+ is out of|Illegal input",
     "index-out-of-range": r"\(OutOfRange\)|ind(ex|ices).*out of (bounds|range)|expected >= 0 and <",

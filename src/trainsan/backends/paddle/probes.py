@@ -54,7 +54,11 @@ def read(probes: Sequence[Any], *, together: bool) -> list[float]:
     waiting = [probe for probe, waited in zip(probes, waits, strict=True) if waited]
     numbers = iter(_stacked(waiting).numpy().tolist() if waiting else ())
     return [
-        next(numbers) if waited else probe if type(probe) is float else float(tensors.element(probe))
+        next(numbers)
+        if waited
+        else probe
+        if type(probe) is float
+        else float(tensors.element(probe))
         for probe, waited in zip(probes, waits, strict=True)
     ]
 

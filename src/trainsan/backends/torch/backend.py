@@ -13,9 +13,11 @@ import torch
 from trainsan.backends.torch import clamps, errors, private, probes, tensors
 from trainsan.backends.torch.peers import TorchPeers
 from trainsan.backends.torch.replaying import Replayer, capture_state
+from trainsan.backends.torch.streams import SideStreams
 from trainsan.blame.sites import Site
 from trainsan.blame.tape import Entry
 from trainsan.report.files import replacing
+from trainsan.rules.ctc import Alignment
 from trainsan.watching.backend import Demand
 
 _STATISTICS = ("running_mean", "running_var")
@@ -36,8 +38,6 @@ class TorchBackend(Replayer):
     storage_key = staticmethod(tensors.storage_key)
     grad_enabled = staticmethod(torch.is_grad_enabled)
     call_state = staticmethod(capture_state)
-    suspect = staticmethod(clamps.suspect)
-    poisoned = staticmethod(clamps.poisoned)
     gradient = staticmethod(attrgetter("grad"))
     classify = staticmethod(errors.classify)
 
@@ -46,6 +46,7 @@ class TorchBackend(Replayer):
         self.forced = accelerator_path
         self.before_first_clamp: Callable[[], None] | None = None
         self.mode: Any = None  # the function mode that sees loose ops
+        self._streams = SideStreams()
 
     # The function mode, which is taken out by identity: others may lie above it.
 
@@ -142,13 +143,22 @@ class TorchBackend(Replayer):
         return probes.on_host(items, norm=norm)
 
     def read(self, items: Sequence[Any]) -> list[float]:
+        self._streams.join()
         return probes.read(items, together=self.forced)
 
     def clamp(self, demand: Demand) -> tuple[list[tuple[Any, Any]], Any]:
         if (prepare := self.before_first_clamp) is not None:
             self.before_first_clamp = None
             prepare()
-        return clamps.clamp(demand)
+        pairs, flag = clamps.clamp(demand)
+        return pairs, self._streams.note(flag)
+
+    def suspect(self, demand: Alignment, result: Any) -> Any:
+        return self._streams.note(clamps.suspect(demand, result))
+
+    def poisoned(self, output: Any, seed: Any, flags: Sequence[Any]) -> Any:
+        self._streams.join()
+        return clamps.poisoned(output, seed, flags)
 
     # Modules and optimizers
 

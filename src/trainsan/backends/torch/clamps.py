@@ -19,7 +19,7 @@ def clamp(demand: Range | Alignment) -> tuple[list[tuple[Any, Any]], Any]:
     if demand.lenient:
         return [], ((values < demand.low) | (values > demand.high)).any()
     if demand.probability:
-        safe = values.detach().nan_to_num(0.5).clamp_(0, 1)
+        safe = values.detach().nan_to_num(0.5).clamp_(0, demand.high)
         return [(values, safe)], (safe != values).any()
     # An index that was expanded to its source's shape would take twice the source's memory.
     stored = values

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from trainsan.findings.errors import DEAD_CONTEXT
+
 _KINDS = {  # the first that matches
     "out-of-memory": "out of memory|can't allocate memory|not enough memory|ALLOC_FAILED|bad_alloc",
     "environment": (
@@ -11,7 +13,7 @@ _KINDS = {  # the first that matches
         "|Found no NVIDIA driver|not compiled with CUDA|unsupported toolchain"
         "|cuDNN version incompat"
     ),
-    "crash": "device-side assert|illegal memory access|illegal instruction|unspecified launch fail",
+    "crash": DEAD_CONTEXT,
     "nonfinite-forward": r"\bnan\b|non-finite",
     "label-out-of-range": r"Target \S+ is out of bounds|be between 0 and 1|target out of range",
     "index-out-of-range": "ind(ex|ices).*out of (bounds|range)|Class values must",

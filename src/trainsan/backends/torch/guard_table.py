@@ -70,6 +70,11 @@ def _bce_on_logits(
     return [soft_target(target)] if weight is None and reduction else []
 
 
+def _weights(chances: Any, *_: Any) -> Demands:
+    high = torch.finfo(chances.dtype).max if chances.is_floating_point() else 1
+    return [Range("label-out-of-range", chances, 0, high, probability=True)]
+
+
 def _ctc(
     scores: Any, targets: Any, frames: Any, lengths: Any, blank: int = 0, *flags: bool
 ) -> Demands:
@@ -116,6 +121,7 @@ _FORWARD: list[tuple[str, Rule, list[str]]] = [
         _bce_on_logits,
         ["binary_cross_entropy_with_logits.default"],
     ),
+    ("multinomial", _weights, ["multinomial.default"]),
     ("ctc_loss", _ctc, ["_ctc_loss.default", "_ctc_loss.Tensor"]),
     ("ctc_loss", _ctc, ["_cudnn_ctc_loss.default", "_cudnn_ctc_loss.Tensor"]),
 ]

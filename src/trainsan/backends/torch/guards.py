@@ -13,14 +13,14 @@ from typing import Any
 
 import torch
 
-from trainsan.backends.torch import guard_table, private, tensors
+from trainsan.backends.torch import guard_table, private, streams, tensors
 from trainsan.backends.torch.backend import TorchBackend
 from trainsan.watching import flight
 from trainsan.watching.guards import Guarded
 from trainsan.watching.patches import Patches
 from trainsan.watching.watcher import MODEL, Watcher
 
-NEEDS = "dispatch_key has_kernel"
+NEEDS = "dispatch_key has_kernel" + " raw_stream" * torch.backends.cuda.is_built()
 _ELEMENTWISE = [f"aten.{name}_loss.default" for name in ("mse", "l1", "smooth_l1", "huber")]
 _FUNCTIONAL = torch.nn.functional.__file__
 
@@ -86,7 +86,7 @@ class Kernels:
             return run(args)
         if first.is_meta or first.is_nested or self.session.is_worker:
             return run(args)
-        if first.is_cuda and tensors.is_capturing():
+        if first.is_cuda and streams.is_making_graph(first):
             return run(args)
         if op.name in ("nll_loss", "ctc_loss"):
             self._look_at_loss()

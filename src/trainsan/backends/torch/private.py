@@ -26,6 +26,7 @@ _PATHS = {
     "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "set_eval_frame": "torch._C:_dynamo.eval_frame.set_eval_frame",
     "scaler_check": "torch:_amp_foreach_non_finite_check_and_unscale_",
+    "raw_stream": "torch._C:_cuda_getCurrentRawStream",
     "foreach_norm": "torch:_foreach_norm",
     "run_backward": "torch.autograd:_engine_run_backward",
     "dispatch_mode": "torch.utils._python_dispatch:TorchDispatchMode",

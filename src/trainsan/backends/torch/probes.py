@@ -94,6 +94,11 @@ def _stacked(scalars: Sequence[Any]) -> Any:
     device = next((scalar.device for scalar in scalars if not scalar.is_cpu), scalars[0].device)
     wide = any(scalar.dtype is torch.float64 for scalar in scalars)
     dtype = torch.float64 if wide else torch.float32
+    return torch.stack([_as_scalar(scalar, device, dtype) for scalar in scalars])
+
+
+def _as_scalar(item: Any, device: Any, dtype: Any) -> Any:
+    item = item if type(item) is torch.Tensor and not item.requires_grad else tensors.dense(item)
     # A copy to the CPU must be blocking, or it may be read before it has arrived.
-    moved = (tensors.dense(s).to(device, dtype, non_blocking=s.is_cpu).reshape(()) for s in scalars)
-    return torch.stack(list(moved))
+    item = item.to(device, dtype, non_blocking=item.is_cpu)
+    return item.reshape(()) if item.dim() else item

@@ -27,6 +27,14 @@ def _generators() -> list[Any]:
     return [torch.default_generator]
 
 
+def _settable(generator: Any) -> Any:
+    """A twin that shares its new state. Setting a GPU's own generator reseeds cuDNN's dropout."""
+    if generator.device.type != "cuda":
+        return generator
+    generator.graphsafe_set_state(twin := generator.clone_state())
+    return twin
+
+
 def capture_state(*, random: bool) -> tuple[bool, Any, Any]:
     autocast = None
     if private.any_autocast():
@@ -100,7 +108,13 @@ class Replayer:
         with ExitStack() as stack:
             stack.callback(private.set_eval_frame, private.set_eval_frame(None))
             for generator in _generators():
-                stack.callback(generator.set_state, generator.get_state())
+                if generator.device.type == "cuda":
+                    stack.callback(generator.graphsafe_set_state, generator.graphsafe_get_state())
+                    _settable(generator)
+                else:
+                    stack.callback(generator.set_state, generator.get_state())
+            # A GPU's backward pass has a thread of its own, where no hook knows of the replay.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             if "torch._dynamo" in sys.modules:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(torch.inference_mode(False))
@@ -129,7 +143,8 @@ class Replayer:
             self.peers.refuse_sharded([m for known, _ in entry.models for m in known.modules()])
         grad_enabled, autocast, states = entry.state
         for generator, state in states:
-            generator.set_state(state) if seed is None else generator.manual_seed(seed + entry.seq)
+            twin = _settable(generator)
+            twin.set_state(state) if seed is None else twin.manual_seed(seed + entry.seq)
         if isinstance(entry.mark, torch.Tensor):
             own = torch.Generator(kwargs["generator"].device).set_state(entry.mark)
             kwargs = {**kwargs, "generator": own}
