@@ -98,6 +98,25 @@ def test_a_custom_backward(kit, watch):
     outcome.check("nonfinite-backward", op="Steep", line="Steep.apply", samples=[9])
 
 
+@pytest.mark.filterwarnings("ignore:.*encountered in")
+@pytest.mark.parametrize(("value", "op"), [(-0.5, "Root"), (-2, "log1p")])
+def test_layer_that_computes_in_numpy(kit, watch, value, op):
+    class Root(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(context, x):
+            return paddle.to_tensor(np.sqrt(x.numpy()))
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient
+
+    model, data = nn.Linear(4, 4), table(x=(9, value))
+    outcome = watch(
+        lambda: train(kit, model, lambda x, *_: model(Root.apply(x.log1p())).sum(), data)
+    )
+    outcome.check("nonfinite-forward", op=op, line="Root.apply", samples=[9])
+
+
 def test_recomputation(kit, watch):
     class Net(nn.Layer):
         def __init__(self):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from loops import Applying, fit, loader, mlp, seed, state, table
 from runs import watched
 from torch import nn
+from torch.distributions import Categorical, Poisson
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import trainsan
@@ -388,3 +389,33 @@ def test_dead_context_is_not_taken_for_an_error_inside_trainsan(tmp_path, monkey
     y[21] = 9
     run = train_with(tmp_path, "forced", x, y, op)
     assert (run.only["kind"], run.only["batch"]) == ("crash", list(range(16, 24)))
+
+
+@pytest.mark.parametrize(
+    ("loss", "words"),
+    [
+        (lambda s, y: Categorical(logits=s).log_prob(y), "`Categorical` is given 9"),
+        (lambda s, y: Poisson(s[:, 0].exp()).log_prob(5.0 - y), "`Poisson` is given -4"),
+    ],
+)
+def test_value_outside_a_distributions_support(tmp_path, loss, words):
+    x, y = table()
+    y[21] = 9
+    run = train_with(tmp_path, "host", x, y, loss)
+    assert (run.only["kind"], run.only["op"], run.blamed) == (LABEL, "log_prob", [21])
+    assert words in run.text and ".log_prob(" in run.line
+
+
+def test_sample_among_ragged_targets_whose_counts_are_python_numbers(tmp_path):
+    x, y = table()
+    data = [(x[n], {"labels": y[n].repeat(1 + n % 5)}) for n in range(48)]
+    data[21][1]["labels"][1], model = 9, mlp()
+
+    def loss(rows, targets):
+        counts = torch.tensor([len(target["labels"]) for target in targets])
+        scores = model(torch.stack(rows)).repeat_interleave(counts, 0)
+        return F.cross_entropy(scores, torch.cat([target["labels"] for target in targets]))
+
+    batches = loader(data, collate_fn=lambda items: tuple(zip(*items, strict=True)))
+    run = watched(tmp_path, lambda: fit(model, batches, loss))
+    assert run.blamed == [21] and run.only["samples"][0]["confirmed"]

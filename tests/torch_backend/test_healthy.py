@@ -427,3 +427,15 @@ def test_inputs_of_a_loop_without_batches_are_freed(tmp_path):
         return sum(given() is not None for given in inputs)
 
     assert watched(tmp_path, infer).result <= 10
+
+
+def test_own_exception_beside_a_harmless_nan_is_no_finding(tmp_path):
+    def train():
+        model = mlp()
+        for x, y in loader(*table()):
+            recall = model(x)[y == 9].mean()
+            raise ValueError("no such split")
+        return recall
+
+    run = watched(tmp_path, train)
+    assert (type(run.error), run.findings) == (ValueError, [])

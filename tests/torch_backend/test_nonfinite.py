@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from loops import Applying, fit, loader, mlp, seed, state, table
 from runs import watched
+from scipy.optimize import linear_sum_assignment
 from torch import nn
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
 
@@ -181,13 +182,21 @@ def test_fault_that_follows_dropout_blames_no_sample(tmp_path):
     assert (run.only["op"], run.blamed) == ("div", [])
 
 
+def asserting(out):
+    if not (out <= out).all():
+        raise ValueError(f"degenerate boxes among {len(out)}")
+    return out.mean()
+
+
 @pytest.mark.parametrize(
     "loss",
     [
+        lambda out: out[linear_sum_assignment(out.detach())].mean(),
         lambda out: F.binary_cross_entropy(out.sigmoid(), torch.ones_like(out)),
         lambda out: -torch.distributions.Normal(out, 1.0).log_prob(torch.zeros(4)).mean(),
+        asserting,
     ],
-    ids=["bce", "distribution"],
+    ids=["solver", "bce", "distribution", "own check"],
 )
 def test_op_that_refuses_nan_is_only_the_symptom(tmp_path, loss):
     model = Applying(normalise)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -62,7 +63,9 @@ class Replay:
         with (
             keeping.kept(owners, framework.tensor_type),
             framework.sandbox(protect=self._protect or trace is not None),
+            warnings.catch_warnings(),
         ):
+            warnings.simplefilter("ignore")  # they would be repeats, or about stand-ins
             change = change or Change()
             inputs = {leaf: change.edit(leaf, self._fresh(leaf)) for leaf in self.leaves}
             try:

@@ -34,6 +34,9 @@ def swaps(replay: Replay, batch: Batch) -> Iterator[Swap]:
     if source and donors and (items := source.reread(batch)) is not None:
         for others in donors:
             yield Swap(_collating(replay.framework, batch, source, items, others), by_row=False)
+        if any(_fitted(replay.framework, donors[0][0], item) is not donors[0][0] for item in items):
+            fitting = _collating(replay.framework, batch, source, items, donors[0], fit=True)
+            yield Swap(fitting, by_row=False)
     if source and donors:
         spare = _fields(replay.framework, source.collate(_cycled(donors[0], size), batch))
         yield Swap(_swapping_rows(replay.framework, batch, spare, range(size), False), by_row=True)
@@ -100,11 +103,33 @@ def _batch_axis(shape: Sequence[int], size: int) -> int | None:
     return next((axis for axis, length in enumerate(shape[:2]) if length == size), None)
 
 
+def _fitted(framework: Framework, donor: Any, item: Any) -> Any:
+    """The donor with as many boxes or tokens as the item: the tape holds such counts as fixed."""
+    kinds, own = (framework.tensor_type, np.ndarray), _fields(framework, item)
+    resized = {}
+    for path, part in _fields(framework, donor).items():
+        if isinstance(part, kinds) and isinstance(own.get(path), kinds):
+            has, wants = part.shape[:1], own[path].shape[:1]
+            if all((*has, *wants)) and len(has) == len(wants) and has != wants:
+                rows = _cycled(range(has[0]), wants[0])
+                is_array = isinstance(part, np.ndarray)
+                resized[id(part)] = part[rows] if is_array else framework.take([part], 0, rows)
+    return tree.rebuild(donor, kinds, lambda part: resized.get(id(part), part))
+
+
 def _collating(
-    framework: Framework, batch: Batch, source: Source, items: list[Any], donors: list[Any]
+    framework: Framework,
+    batch: Batch,
+    source: Source,
+    items: list[Any],
+    donors: list[Any],
+    *,
+    fit: bool = False,
 ) -> Keep:
     def change(keep: Sequence[int], turn: int) -> Change:
         kept, spare = set(keep), _cycled(donors, len(items), turn)
+        if fit:
+            spare = [_fitted(framework, *pair) for pair in zip(spare, items, strict=True)]
         mixed = [item if place in kept else spare[place] for place, item in enumerate(items)]
         fields = _fields(framework, source.collate(mixed, batch))
 

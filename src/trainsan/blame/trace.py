@@ -11,6 +11,7 @@ import numpy as np
 
 from trainsan.blame.protocol import Framework, Module, Tensor
 from trainsan.blame.sites import Site
+from trainsan.rules.bounds import rows_of
 from trainsan.rules.values import Values
 
 if TYPE_CHECKING:
@@ -107,8 +108,7 @@ class Trace:
     ) -> Op:
         """Record the op that made the bad tensor `out`."""
         array = np.atleast_1d(self.framework.to_host(out))
-        rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(1)).tolist()
-        rows = rows if len(out.shape) else []
+        rows = rows_of(~np.isfinite(array)) if len(out.shape) else []
         values = Values.of(array, self.framework.describe(out))
         op = Op(place, kernel, inputs, values, list(scalars), rows, entry=self.framework.replayed)
         # Holding the tensor keeps its memory, and so its key, from going to another.

@@ -21,6 +21,8 @@ def headline(violation: Violation, op: str) -> str:
         return say(f"violations.ctc.{facts['problem']}", op=op, value=value, limit=facts["limit"])
     if violation.reason == "ctc-blank":
         return say("violations.ctc.blank", op=op, value=value)
+    if violation.reason == "support":
+        return say("violations.support", op=op, value=f"{value:.6g}", **facts)
     if violation.reason in _PROBABILITIES:
         return say("violations.probability", op=op, value=f"{value:.6g}")
     key = "label" if violation.kind == "label-out-of-range" else "index"
@@ -44,9 +46,11 @@ def describe(violation: Violation, op: str, bound: tuple[str, list[int]] | None)
         finding.help.append(say("violations.ctc.lengths.help"))
     elif violation.reason == "ctc-blank":
         finding.help.append(say("violations.ctc.blank.help", value=violation.values[0]))
+    elif violation.reason == "support":
+        finding.help.append(say("violations.support.help"))
     else:
         finding.notes += _range_notes(violation, bound)
-        notes, advice = _read_value(violation)
+        notes, advice = _read_value(violation, op)
         finding.notes += notes
         finding.help.append(advice)
     return finding
@@ -86,7 +90,7 @@ def _range_notes(violation: Violation, bound: tuple[str, list[int]] | None) -> l
     return notes
 
 
-def _read_value(violation: Violation) -> tuple[list[str], str]:
+def _read_value(violation: Violation, op: str) -> tuple[list[str], str]:
     """What the first bad value suggests, and the cure that follows from it."""
     value, facts = violation.values[0], violation.facts
     size, is_label = facts["high"] + 1, violation.kind == "label-out-of-range"
@@ -103,7 +107,8 @@ def _read_value(violation: Violation) -> tuple[list[str], str]:
         return reading("void")
     if value == size:
         needed = max(violation.values) + 1
-        return reading("at_bound.label" if is_label else "at_bound.index", needed=needed)
+        what = "label" if is_label else "table" if "embedding" in op else "index"
+        return reading(f"at_bound.{what}", needed=needed)
     if value in (-1, -100) and facts["ignore"] is not None:
         return reading("padding")
     return reading("negative") if value < 0 else ([], say("violations.range.help"))

@@ -51,7 +51,7 @@ class Range:
             self.kind,
             "soft-target" if self.lenient else "probability" if self.probability else "range",
             distinct(values[bad]),
-            np.flatnonzero(bad.reshape(len(bad), -1).any(1)).tolist(),
+            rows_of(bad),
             len(bad),
             facts,
         )
@@ -89,6 +89,12 @@ def from_message(message: str) -> Violation | None:
     value, size = map(int, match.groups())
     facts = {"low": -size, "high": size - 1, "ignore": None, "count": 1}
     return Violation("index-out-of-range", "range", [value], facts=facts)
+
+
+def rows_of(marks: np.ndarray[Any, Any]) -> list[int]:
+    """Those along the first axis that hold a mark."""
+    rows: list[int] = np.flatnonzero(marks.reshape(len(marks), -1).any(1)).tolist()
+    return rows
 
 
 def distinct(values: np.ndarray[Any, Any]) -> list[int | float]:

@@ -8,7 +8,14 @@ from typing import Any, Literal
 from trainsan.findings.model import Kind
 
 Reason = Literal[
-    "range", "probability", "soft-target", "ctc-frames", "ctc-label", "ctc-lengths", "ctc-blank"
+    "range",
+    "probability",
+    "soft-target",
+    "support",
+    "ctc-frames",
+    "ctc-label",
+    "ctc-lengths",
+    "ctc-blank",
 ]
 
 

@@ -13,6 +13,7 @@ from trainsan.blame.tape import Entry
 from trainsan.findings.model import Json
 from trainsan.rules.bounds import Range
 from trainsan.rules.ctc import Alignment
+from trainsan.rules.violations import Violation
 
 Demand = Range | Alignment
 Probe = Any  # a number, or a scalar that is still on its device
@@ -91,5 +92,8 @@ class Backend(Framework, Protocol):
 
     def learning_rates(self, optimizer: Any) -> list[float]: ...
     def epsilon(self, optimizer: Any) -> float | None: ...
+    def refused_value(self, error: BaseException) -> tuple[str, Violation, Tensor] | None:
+        """The refuser, the facts and the tensor, if the framework's Python code refused a value."""
+
     def classify(self, error: BaseException) -> str | None:
         """The kind of finding that an exception of the framework stands for, if any."""

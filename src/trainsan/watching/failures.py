@@ -6,7 +6,6 @@ script stands ready to catch it: a script that recovers must not have its code r
 
 from __future__ import annotations
 
-import math
 import re
 import sys
 from collections.abc import Iterator
@@ -24,13 +23,13 @@ from trainsan.findings import violations
 from trainsan.findings.errors import TrainingFault
 from trainsan.findings.model import Finding
 from trainsan.rules.bounds import from_message
-from trainsan.rules.values import Values
+from trainsan.watching import refusals
 from trainsan.watching.case import Case, Reached
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.handlers import is_handled_anywhere
 from trainsan.watching.hits import Hit, diagnose_hit
 from trainsan.watching.nonfinite import Inquiry
-from trainsan.watching.roots import Root, tape_root
+from trainsan.watching.roots import Root
 from trainsan.wording import say
 
 if TYPE_CHECKING:
@@ -98,24 +97,14 @@ class Failures:
         finding.step = self.session.step
         self._hold(Failure(type(error), str(error), finding))
 
-    def refused_nan(self, error: BaseException) -> None:
-        """Plain Python, such as a distribution's own check, has refused a result or a field."""
-        backend, tape = self.backend, self.watcher.tape
-
-        def is_bad(tensor: Any) -> bool:
-            sound = backend.is_finite(tensor)
-            return not (sound or Values.of(backend.to_host(tensor), "").like_mask)
-
+    def _refused(self, error: BaseException) -> None:
+        says_nan = self.backend.classify(error) == "nonfinite-forward"
+        if not (
+            says_nan or (self.watcher.armed and isinstance(error, (ValueError, AssertionError)))
+        ):
+            return
         with self.watcher.steps.response.diagnosing() as case:
-            living = [(o.entry, t) for o in tape.living() if (t := o()) is not None]
-            living.sort(key=lambda pair: (pair[0].learned, pair[0].seq), reverse=True)
-            made = [(t, e.site) for e, t in living if e.learned or e.fed]
-            given = [(field, sites.of_error(error)) for field in tape.fields()]
-            if (bad := next((pair for pair in made + given if is_bad(pair[0])), None)) is None:
-                return
-            root = tape_root(self.watcher, [bad[0]], [None], bad[1])
-            root.values = [math.nan]
-            if finding := Inquiry(case).of_root(root, None):
+            if finding := refusals.explain(case, error, says_nan=says_nan):
                 self._hold(Failure(type(error), str(error), finding, case=case))
 
     def quote(self, error: BaseException) -> str:
@@ -135,8 +124,8 @@ class Failures:
     @failsafe("failures", default=False)
     def uncaught(self, error: BaseException, ends_run: bool) -> bool:
         """Returns whether the exception is now a finding."""
-        if self.last is None and self.backend.classify(error) == "nonfinite-forward":
-            self.refused_nan(error)
+        if self.last is None and self.watcher.is_free():
+            self._refused(error)
         failure = self.last
         if failure is None or not any(map(failure.matches, causes(error))):
             return False

@@ -17,6 +17,7 @@ from trainsan.blame.tape import Entry, Leaf
 from trainsan.blame.trace import Op, Operand, Trace
 from trainsan.findings import nonfinite as words
 from trainsan.findings.model import Finding, Hop
+from trainsan.rules.bounds import rows_of
 from trainsan.rules.values import Values
 from trainsan.watching import datasets
 from trainsan.watching.case import Case, Reached
@@ -112,7 +113,10 @@ class Inquiry:
         return self.state(bad, writers[0].site)
 
     def state(self, tensors: Sequence[Tensor], site: Site) -> Finding:
-        return self.case.place(words.state(self._described(tensors)), site)
+        finding = words.state(self._described(tensors))
+        if self.session.step:
+            finding.help.append(say("nonfinite.state.later.help"))
+        return self.case.place(finding, site)
 
     def update(self, optimizer: Any, weights: Sequence[Tensor], site: Site) -> Finding:
         finding = divergence(self.case, optimizer, weights) or words.update(
@@ -196,7 +200,7 @@ class Inquiry:
         array = self.backend.to_host(leaf.tensor)
         if array.shape[:1] != (len(leaf.batch.indices),):
             return Blame()
-        rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(1)).tolist()
+        rows = rows_of(~np.isfinite(array))
         return from_members(self.backend, leaf.batch, rows, by_row=True)
 
     @failsafe("samples")

@@ -33,6 +33,7 @@ TEXT = {
     "state.half.help": (
         "check the checkpoint that it was loaded from: float16 stores anything above 65504 as inf"
     ),
+    "state.later.help": "if it was sound before, look at what writes it, such as a moving average",
     "by_hand": "the update",
     "update": "{optimizer} writes {what} into `{name}`, although every gradient is finite",
     "update.eps": "eps={eps:g} rounds to 0 in float16, so the update divides by 0",

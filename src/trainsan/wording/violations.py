@@ -13,14 +13,18 @@ TEXT = {
     "bound.tensor": "the bound comes from dimension {axis} of a tensor of shape {shape}",
     "at_bound.label": "{value} is one past the last class, as when labels count from 1",
     "at_bound.label.help": "count labels from 0, or give the output layer {needed} classes",
-    "at_bound.index": (
+    "at_bound.table": (
         "{value} is just past the end, as when a token is added without growing the table, "
         "ids count from 1, or a sequence is longer than the position table"
     ),
-    "at_bound.index.help": (
+    "at_bound.table.help": (
         "grow the table to at least {needed} rows (`resize_token_embeddings` in Transformers), "
         "or keep the ids and lengths below {size}"
     ),
+    "at_bound.index": "{value} is just past the end, as when indices count from 1 or are a length",
+    "at_bound.index.help": "keep the indices below {size}, or make the dimension {needed} long",
+    "support": "`{op}` of `{distribution}` is given {value}, outside its support {support}",
+    "support.help": "correct the value in the data, or choose a distribution that allows it",
     "void": "{value} is the usual mark for void pixels in a segmentation mask",
     "void.help": "pass `ignore_index={value}`, or map it to a class in the dataset",
     "mask.help": "divide a mask that is stored as 0 and 255 by 255",

@@ -139,6 +139,9 @@ class PaddleBackend(Replayer):
         slots += [("_buffers", key, key in _STATISTICS) for key in module._buffers]
         return [slot for slot in slots if tensors.is_plain(getattr(module, slot[0]).get(slot[1]))]
 
+    def refused_value(self, error: BaseException) -> None:
+        """Paddle's distributions leave that to guarded kernels."""
+
     def scaler_skips(self, optimizer: Any) -> bool:
         """The optimizer is entered all the same, and is told to do nothing."""
         told = getattr(optimizer, "_auxiliary_vars", {}).get("found_inf")

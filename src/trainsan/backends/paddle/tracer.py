@@ -84,6 +84,7 @@ class Tracer(Protection):
         self._forwards: dict[int, _Forward] = {}
         self._makers: dict[int, tuple[weakref.ref[Any], Place]] = {}
         self._arriving: dict[int, list[Op]] = {}  # the bad gradients that each node is sent
+        self._customs: list[tuple[Place, list[Any]]] = []  # running `PyLayer`s, with their inputs
 
     def place(self, name: str) -> Place:
         site, entry = sites.capture(sys._getframe(1), replay.BASE), self.trace.framework.replayed
@@ -108,13 +109,16 @@ class Tracer(Protection):
             trace.refusal = Refusal(place, [(tensor, self._maker(tensor)) for tensor in given])
             raise
         made = [t for t in tensors.among(result) if tensors.storage_key(t) not in shared]
+        opaque = False
         # A tensor that is made from a Python number is a constant; a larger one is an input.
         arrives = name == "to_tensor" and not given and np.size(args[0]) > 1
+        if arrives and self._customs:  # a `PyLayer` has computed it in NumPy
+            (place, read), arrives, opaque = self._customs[-1], False, True
         for output in [] if arrives else [*made, *written]:
             if not tensors.is_finite(output):
                 inputs = [before.get(id(tensor)) or trace.operand(tensor) for tensor in read]
                 op = trace.note(place, kernel.key, _telling(inputs), _scalars(args, kwargs), output)
-                if not written and not any(o.values.nan and o.maker for o in inputs):
+                if not (written or opaque) and not any(o.values.nan and o.maker for o in inputs):
                     op.call = _call(kernel.key, args, kwargs)
         for output in tensors.among(result):
             self._makers[id(output)] = (weakref.ref(output), place)
@@ -130,12 +134,15 @@ class Tracer(Protection):
             return written(context, *given, **options)
 
         patches.replace(kind, "forward", staticmethod(forward))
+        place = self.place(name := kind.__name__)
+        given = filter(tensors.is_plain, tensors.among(args, [*kwargs.values()]))
+        self._customs.append((place, list(filter(tensors.is_float, given))))
         try:
             result = apply(*args, **kwargs)
         finally:
+            self._customs.pop()
             patches.undo()
-        name = kind.__name__
-        self.claim(result, _Forward(None, self.place(name), name, args, kwargs, result))
+        self.claim(result, _Forward(None, place, name, args, kwargs, result))
         if nodes := [t.grad_fn for t in tensors.among(result) if not t.stop_gradient]:
             backward = contexts[0].backward
             hook = self._post_hook(self._forwards[nodes[0].node_ptr()], _parents(nodes[0]))

@@ -40,6 +40,7 @@ class TorchBackend(Replayer):
     call_state = staticmethod(capture_state)
     gradient = staticmethod(attrgetter("grad"))
     classify = staticmethod(errors.classify)
+    refused_value = staticmethod(errors.refused_value)
 
     def __init__(self, *, accelerator_path: bool) -> None:
         super().__init__(TorchPeers())

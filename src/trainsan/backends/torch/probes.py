@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -37,12 +38,11 @@ def on_host(items: Sequence[Any], *, norm: bool) -> float:
 
 def _sum_on_host(items: Sequence[Any], norm: bool) -> float:
     small, total, limit = items, 0.0, _SMALL if norm else _CACHED
-    if max(map(_count, items), default=0) > limit:
-        small = [item for item in items if item.numel() <= limit]
-        large = [item for item in items if item.numel() > limit]
-        total = sum(
-            [_reduce(item.detach() if item.requires_grad else item, norm) for item in large]
-        )
+    sizes = list(map(_count, items))
+    if sizes and max(sizes) > limit:
+        small = list(compress(items, map(limit.__ge__, sizes)))
+        for item in compress(items, map(limit.__lt__, sizes)):
+            total += _reduce(item.detach() if item.requires_grad else item, norm)
     if norm:
         return math.sqrt(total + _reduce(private.flatten(small), norm) if small else total)
     if small:

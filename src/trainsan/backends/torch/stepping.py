@@ -6,6 +6,7 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -160,7 +161,7 @@ class Stepping:
         # A line search tries points that may well overflow, and steps back from them.
         if update.checks > 1 and groups[0].get("line_search_fn"):
             return
-        weights = [weight for group in groups for weight in group["params"]]
+        weights = list(chain.from_iterable(group["params"] for group in groups))
         watcher.steps.updates.site = sites.capture(update.frame)
         try:
             if not watcher.steps.before_update(update.optimizer, weights):
