@@ -46,6 +46,16 @@ class Torch(Kit):
     def clear(self, optimizer):
         optimizer.zero_grad()
 
+    def schedule(self, model, factor):
+        optimizer = self.sgd(model)
+        return optimizer, self.lib.optim.lr_scheduler.LambdaLR(optimizer, factor)
+
+    def resumed(self, optimizer, model):
+        """Another Adam with this one's state, and one of its second moments."""
+        again = self.adam(model)
+        again.load_state_dict(optimizer.state_dict())
+        return again, "exp_avg_sq", again.state[model.out.weight]["exp_avg_sq"]
+
     def numpy(self, tensor):
         return tensor.detach().numpy().copy()
 
@@ -79,6 +89,17 @@ class Paddle(Kit):
 
     def clear(self, optimizer):
         optimizer.clear_grad()
+
+    def schedule(self, model, factor):
+        schedule = self.lib.optimizer.lr.LambdaDecay(0.05, factor)
+        return self.sgd(model, schedule), schedule
+
+    def resumed(self, optimizer, model):
+        again, key = self.adam(model), f"{model.out.weight.name}_moment2_0"
+        # Paddle numbers its state anew for each optimizer of a process.
+        state = {name[:-1] + "1": value for name, value in optimizer.state_dict().items()}
+        again.set_state_dict(state)
+        return again, key[:-1] + "1", state[key[:-1] + "1"]
 
     def numpy(self, tensor):
         return tensor.numpy()

@@ -113,6 +113,40 @@ def test_update(kit, watch):
     outcome.check("nonfinite-update", line="optimizer.step()")
 
 
+@both_paths
+@pytest.mark.parametrize("nan", [float("nan"), np.float32("nan")], ids=["python", "numpy"])
+def test_a_nan_learning_rate_is_stopped_before_the_write(kit, watch, path, nan):
+    model, loss = classifier(kit)
+    optimizer, schedule = kit.schedule(model, lambda epoch: 1.0 if epoch < 2 else nan)
+
+    def script():
+        for _ in range(3):
+            train(kit, model, loss, table(), optimizer)
+            schedule.step()
+
+    outcome = watch(script, accelerator_path=path)
+    outcome.check("nonfinite-update", line="optimizer.step()")
+    assert "learning rate is NaN" in outcome.only["title"]
+    assert outcome.only["step"] == 8
+    assert Path(outcome.only["checkpoint"], kit.saved[0]).exists()
+    assert all(np.isfinite(weight).all() for weight in kit.weights(model).values())
+    train(kit, model, loss, table(8), optimizer)  # unwatched, the harm is real
+    assert all(np.isnan(weight).all() for weight in kit.weights(model).values())
+
+
+@both_paths
+def test_nan_in_loaded_optimizer_state_is_named(kit, watch, path):
+    model, loss = classifier(kit)
+    optimizer = kit.adam(model)
+    train(kit, model, loss, table(), optimizer)
+    optimizer, key, moment = kit.resumed(optimizer, model)
+    moment[0, 0] = float("nan")
+    outcome = watch(lambda: train(kit, model, loss, table(), optimizer), accelerator_path=path)
+    outcome.check("nonfinite-update", line="optimizer.step()")
+    (note,) = [note for note in outcome.only["notes"] if f"its state `{key}` was" in note]
+    assert note.endswith("with 1 NaN")
+
+
 def test_a_hand_written_update_is_checked(kit, watch):
     model = kit.nn.Linear(4, 3)
 

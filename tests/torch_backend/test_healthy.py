@@ -439,3 +439,24 @@ def test_own_exception_beside_a_harmless_nan_is_no_finding(tmp_path):
 
     run = watched(tmp_path, train)
     assert (type(run.error), run.findings) == (ValueError, [])
+
+
+def test_a_nan_rate_or_state_that_no_update_uses_is_no_finding(tmp_path):
+    class SignDescent(torch.optim.SGD):
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                weight.data -= 0.01 * weight.grad.sign()
+
+    def train():
+        model, unused = mlp(), nn.Parameter(torch.ones(2))
+        groups = [{"params": model.parameters()}, {"params": [unused], "lr": math.nan}]
+        grouped = torch.optim.SGD(groups, 0.01)
+        grouped.state[unused]["best"] = torch.tensor(math.inf)
+        for optimizer in (grouped, SignDescent(model.parameters(), math.nan)):
+            for x, y in loader(*table()):
+                optimizer.zero_grad()
+                F.cross_entropy(model(x), y).backward()
+                optimizer.step()
+
+    run = watched(tmp_path, train)
+    assert (run.error, run.findings) == (None, [])

@@ -139,9 +139,20 @@ def state(tensors: list[tuple[str, Values]]) -> Finding:
     return Finding("nonfinite-state", "error", title, notes=notes, help=[say(advice)])
 
 
+def rate(optimizer: str) -> Finding:
+    title = say("nonfinite.update.rate", optimizer=optimizer)
+    advice = [say("nonfinite.update.rate.help")]
+    return Finding("nonfinite-update", "error", title, op="step", help=advice)
+
+
 def update(
-    weights: list[tuple[str, Values]], optimizer: str | None, rates: list[float], eps: float | None
+    weights: list[tuple[str, Values]],
+    optimizer: str | None,
+    rates: list[float],
+    eps: float | None,
+    loaded: tuple[str, Values] | None = None,
 ) -> Finding:
+    """`loaded` is optimizer state that was not finite before the first update."""
     name, values = weights[0]
     who = optimizer or say("nonfinite.by_hand")
     finding = state(weights)
@@ -154,6 +165,9 @@ def update(
         finding.help = [say("nonfinite.update.no_eps.help")]
     else:
         finding.help = [say("nonfinite.update.help")]
+    if loaded:
+        finding.notes.append(say("nonfinite.update.loaded", key=loaded[0], held=held(loaded[1])))
+        finding.help = [say("nonfinite.update.loaded.help")]
     finding.notes += _rates(rates)
     return finding
 

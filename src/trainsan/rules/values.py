@@ -45,3 +45,8 @@ class Values:
         low, high = (float(sound.min()), float(sound.max())) if sound.size else (0.0, 0.0)
         zeros = int(sound.size - np.count_nonzero(sound))
         return cls(label, int(array.size), nan, above, int(bad - nan - above), zeros, low, high)
+
+
+def is_nan(number: object) -> bool:
+    """False for anything but a number of Python's or NumPy's."""
+    return isinstance(number, (float, np.floating)) and bool(number != number)

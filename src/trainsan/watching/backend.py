@@ -91,6 +91,12 @@ class Backend(Framework, Protocol):
         """Whether a loss scaler has told this optimizer to leave the update out."""
 
     def learning_rates(self, optimizer: Any) -> list[float]: ...
+    def weights_at_nan_rate(self, optimizer: Any) -> list[Tensor]:
+        """Those whose learning rate is NaN. A rate in a tensor is not read, so nothing waits."""
+
+    def optimizer_state(self, optimizer: Any) -> list[tuple[str, Any]]:
+        """What it keeps for its weights, by the framework's own names."""
+
     def epsilon(self, optimizer: Any) -> float | None: ...
     def refused_value(self, error: BaseException) -> tuple[str, Violation, Tensor] | None:
         """The refuser, the facts and the tensor, if the framework's Python code refused a value."""

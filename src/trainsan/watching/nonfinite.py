@@ -118,12 +118,22 @@ class Inquiry:
             finding.help.append(say("nonfinite.state.later.help"))
         return self.case.place(finding, site)
 
-    def update(self, optimizer: Any, weights: Sequence[Tensor], site: Site) -> Finding:
+    def rate(self, optimizer: Any, site: Site) -> Finding:
+        return self.case.place(words.rate(type(optimizer).__name__), site)
+
+    def update(
+        self,
+        optimizer: Any,
+        weights: Sequence[Tensor],
+        site: Site,
+        loaded: tuple[str, Values] | None,
+    ) -> Finding:
         finding = divergence(self.case, optimizer, weights) or words.update(
             self._described(weights),
             type(optimizer).__name__ if optimizer is not None else None,
             self.backend.learning_rates(optimizer) if optimizer is not None else [],
             self.backend.epsilon(optimizer) if optimizer is not None else None,
+            loaded,
         )
         finding.notes.append(say("policy.already_written"))
         return self.case.place(finding, site)

@@ -102,12 +102,18 @@ class Response:
         with self.diagnosing() as case:
             self.act(case, Trip("idle"), Inquiry(case).state(tensors, site), harmed=True)
 
+    def bad_rate(self, trip: Trip) -> None:
+        with self.diagnosing() as case:
+            finding = Inquiry(case).rate(trip.optimizer, self.watcher.steps.updates.site)
+            self.act(case, trip, finding, harmed=True)
+
     def bad_update(self, optimizer: Any, weights: Sequence[Tensor], step: int) -> None:
         updates = self.watcher.steps.updates
         with self.diagnosing() as case:
             distinct = {id(weight): weight for weight in weights}.values()
             if bad := [w for w in distinct if _bad(self.backend, w) and not updates.is_mask(w)]:
-                finding = Inquiry(case).update(optimizer, bad, updates.site)
+                loaded = updates.loaded_bad.get(id(optimizer))
+                finding = Inquiry(case).update(optimizer, bad, updates.site, loaded)
                 finding.step, case.weights_are_sound = step, False
                 self.act(case, Trip("idle"), finding, harmed=True)
 

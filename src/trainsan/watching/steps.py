@@ -155,6 +155,8 @@ class Steps:
             if trip.moment == "cleared":
                 self._scaled_out, self.dropping = True, False
                 self.passed_over(checked=True)
+            elif not self.dropping:
+                self.updates.check_rate(trip)
         for root in self.roots:
             root.spent = True
         return not self.dropping

@@ -14,6 +14,7 @@ from trainsan.blame.sites import Site
 from trainsan.rules.values import Values
 from trainsan.watching import flight
 from trainsan.watching.backend import Probe
+from trainsan.watching.failsafe import failsafe
 from trainsan.watching.trip import Trip
 
 if TYPE_CHECKING:
@@ -23,10 +24,13 @@ if TYPE_CHECKING:
 class Updates:
     def __init__(self, watcher: Watcher) -> None:
         self.watcher = watcher
+        self.session = watcher.session
         self.backend = watcher.backend
         self.site: Site = ()  # of the latest update
         # In the order of their first updates.
         self.optimizers: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
+        # State that was not finite before an optimizer's first update, by the optimizer's id.
+        self.loaded_bad: dict[int, tuple[str, Values]] = {}
         self.first_norms: dict[int, float] = {}  # of each weight, by its id
         self._masks: set[int] = set()  # weights that hold -inf on purpose
         self._seen: dict[int, int] = {}  # how many weights each optimizer last had gradients for
@@ -44,10 +48,23 @@ class Updates:
         if is_new:
             with suppress(TypeError):
                 self.optimizers[trip.optimizer] = None
+            self._note_loaded_state(trip.optimizer)
         if is_new or self._seen.get(key) != len(trip.weights):
             self._seen[key] = len(trip.weights)
             self._first_sight([w for w in trip.weights if is_new or id(w) not in self.first_norms])
         self.expect(trip.weights)
+
+    def check_rate(self, trip: Trip) -> None:
+        """A learning rate of NaN would ruin every weight at once, however sound the step."""
+        if trip.optimizer is None or not (
+            rated := self.backend.weights_at_nan_rate(trip.optimizer)
+        ):
+            return
+        # Rprop reads its rate only once, and an optimizer of the user's own may never.
+        kind, moved = type(trip.optimizer), set(map(id, trip.weights))
+        uses_rate = kind.__module__.startswith(self.backend.name + ".optim")
+        if uses_rate and kind.__name__ != "Rprop" and moved.intersection(map(id, rated)):
+            self.watcher.steps.response.bad_rate(trip)
 
     def expect(self, weights: list[Tensor]) -> None:
         """These are about to be written."""
@@ -73,7 +90,7 @@ class Updates:
             self._probe = probe if type(self._probe) is float else probe + self._probe
             self._unread = [weakref.ref(optimizer)] if optimizer is not None else []
         elif not math.isfinite(self.backend.read([probe])[0]):
-            self.watcher.steps.response.bad_update(optimizer, written, self.watcher.session.step)
+            self.watcher.steps.response.bad_update(optimizer, written, self.session.step)
 
     def take_probe(self) -> Probe:
         probe, self._probe = self._probe, 0.0
@@ -90,6 +107,23 @@ class Updates:
         if unmoved and Values.of(array, "").like_mask:
             self._masks.add(id(weight))
         return id(weight) in self._masks
+
+    @failsafe("optimizer")
+    def _note_loaded_state(self, optimizer: Any) -> None:
+        """It may be harmless, so it is only kept as the likely cause of a bad write."""
+        backend = self.backend
+        self.loaded_bad.pop(id(optimizer), None)
+        state = [
+            (key, value)
+            for key, value in backend.optimizer_state(optimizer)
+            if backend.is_plain(value) and backend.is_float(value)
+        ]
+        norms = backend.read([backend.probe([tensor], norm=True) for _, tensor in state])
+        for (key, tensor), norm in zip(state, norms, strict=True):
+            if not math.isfinite(norm) and not backend.is_finite(tensor):
+                values = Values.of(backend.to_host(tensor), backend.describe(tensor))
+                self.loaded_bad[id(optimizer)] = (key, values)
+                return
 
     def _first_sight(self, weights: list[Tensor]) -> None:
         backend = self.backend
@@ -112,7 +146,7 @@ class Updates:
 
     def _count(self, key: int) -> None:
         """Several optimizers that take turns make one step."""
-        cells = self.watcher.session.flight.cells
+        cells = self.session.flight.cells
         joins = key != self._closer and key not in self._open and self._closer is not None
         in_first = cells[flight.STEP] == 1 and self._batches == cells[flight.BATCHES]
         if joins and in_first and key not in self._first:

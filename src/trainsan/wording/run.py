@@ -48,6 +48,7 @@ TEXT = {
     "part.weights": "the saving of weights",
     "part.restore": "the restoring of buffers",
     "part.compiled": "the watch over compiled code",
+    "part.optimizer": "the look at loaded optimizer state",
     "part.device": "the check of the GPU",
     "exclude.sized": "{name} of {size} samples",
     "exclude.applied": "leaving {count} listed sample(s) out of {dataset}",

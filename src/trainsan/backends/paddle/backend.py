@@ -14,6 +14,7 @@ from trainsan.backends.paddle import errors, kernels, private, probes, tensors
 from trainsan.backends.paddle.peers import PaddlePeers
 from trainsan.backends.paddle.replaying import Replayer, capture_state
 from trainsan.report.files import replacing
+from trainsan.rules.values import is_nan
 
 _STATISTICS = ("_mean", "_variance")  # Paddle keeps them among the parameters
 _gradient = getattr(private, "gradient", lambda weight: weight.grad)
@@ -24,6 +25,11 @@ def weights_of(optimizer: Any) -> list[Any]:
     if listed and isinstance(listed[0], dict):
         return [weight for group in optimizer._param_groups for weight in group["params"]]
     return list(listed)
+
+
+def _rate_of(optimizer: Any) -> Any:
+    rate = getattr(optimizer, "_learning_rate", None)
+    return getattr(rate, "last_lr", rate)
 
 
 class PaddleBackend(Replayer):
@@ -148,9 +154,15 @@ class PaddleBackend(Replayer):
         return told is not None and bool(told)
 
     def learning_rates(self, optimizer: Any) -> list[float]:
-        rate = getattr(optimizer, "_learning_rate", None)
-        rate = getattr(rate, "last_lr", rate)
-        return [float(rate)] if isinstance(rate, (int, float)) else []
+        rate = _rate_of(optimizer)
+        return [float(rate)] if isinstance(rate, (int, float, np.floating)) else []
+
+    def weights_at_nan_rate(self, optimizer: Any) -> list[Any]:
+        return weights_of(optimizer) if is_nan(_rate_of(optimizer)) else []
+
+    def optimizer_state(self, optimizer: Any) -> list[tuple[str, Any]]:
+        # A subclass's `state_dict` may gather from other ranks.
+        return list(paddle.optimizer.Optimizer.state_dict(optimizer).items())
 
     def epsilon(self, optimizer: Any) -> float | None:
         given = getattr(optimizer, "_epsilon", None)

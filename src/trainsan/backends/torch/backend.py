@@ -18,6 +18,7 @@ from trainsan.blame.sites import Site
 from trainsan.blame.tape import Entry
 from trainsan.report.files import replacing
 from trainsan.rules.ctc import Alignment
+from trainsan.rules.values import is_nan
 from trainsan.watching.backend import Demand
 
 _STATISTICS = ("running_mean", "running_var")
@@ -189,6 +190,13 @@ class TorchBackend(Replayer):
 
     def learning_rates(self, optimizer: Any) -> list[float]:
         return [float(g["lr"]) for g in optimizer.param_groups if g.get("lr") is not None]
+
+    def weights_at_nan_rate(self, optimizer: Any) -> list[Any]:
+        return [w for g in optimizer.param_groups if is_nan(g.get("lr")) for w in g["params"]]
+
+    def optimizer_state(self, optimizer: Any) -> list[tuple[str, Any]]:
+        states = [state for state in optimizer.state.values() if isinstance(state, dict)]
+        return [(str(key), value) for state in states for key, value in state.items()]
 
     def epsilon(self, optimizer: Any) -> float | None:
         given = [group.get("eps") for group in optimizer.param_groups]
