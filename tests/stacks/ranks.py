@@ -1,10 +1,13 @@
 """Run by `torchrun`: several scenarios in one process group, each under its own watch."""
 
+import contextlib
+import io
 import json
 import os
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -12,6 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import trainsan
+from trainsan.watching.updates import Updates
 
 BAD = 37  # it falls to rank 1, with two ranks and with four
 
@@ -59,6 +63,24 @@ def weights(model):
     return torch.cat([w.detach().flatten() for w in whole]).tolist()
 
 
+def one_rank_breaks(wrapper):
+    """An error inside trainsan on rank 1 alone, before and after the ranks compare a step."""
+    results = {}
+    for name in ("before", "after"):
+        model, bare = build(wrapper), build(wrapper)
+        planted = mock.patch.object(Updates, name, side_effect=ZeroDivisionError("planted"))
+        with (
+            planted if dist.get_rank() == 1 else contextlib.nullcontext(),
+            contextlib.redirect_stderr(io.StringIO()),
+            trainsan.watch(out=f"out-{name}-{dist.get_rank()}") as run,
+        ):
+            train(model, "none")
+        train(bare, "none")
+        notes = json.loads((run.out / "report.json").read_text())["watched"]["notes"]
+        results[name] = {"same": weights(model) == weights(bare), "notes": " ".join(notes)}
+    return results
+
+
 def scenarios(wrapper):
     results, bad_step = {}, BAD // dist.get_world_size() // 4
     for fault, policy in [
@@ -85,6 +107,7 @@ def scenarios(wrapper):
             "weights": weights(model),
             "by_hand": weights(by_hand),
         }
+    Path(f"alone-{dist.get_rank()}.json").write_text(json.dumps(one_rank_breaks(wrapper)))
     Path(f"rank-{dist.get_rank()}.json").write_text(json.dumps(results))
 
 

@@ -50,6 +50,11 @@ def test_ranks_stop_and_skip_together(tmp_path, wrapper, count):
         ]
         expected = {"none": [], "nan": [(1, "log", 37)], "label": [(1, "cross_entropy", 37)]}
         assert found == expected[name.partition("-")[0]], name
+    for rank in range(count):
+        for result in json.loads((tmp_path / f"alone-{rank}.json").read_text()).values():
+            assert result["same"]
+            assert ("planted" in result["notes"]) == (rank == 1)
+            assert ("another rank" in result["notes"]) == (rank != 1 and wrapper == "fsdp")
 
 
 @pytest.mark.parametrize(

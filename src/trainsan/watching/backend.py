@@ -28,7 +28,13 @@ class Peers(Protocol):
         """Every rank's message; without those that don't come in time."""
 
     def spread(self, probe: Probe, weights: Sequence[Tensor]) -> Probe:
-        """Make every rank see a non-finite probe, where gradients don't carry it to all."""
+        """Make every rank see a non-finite probe, where gradients don't carry it to all.
+
+        The result is negative if a rank has withdrawn.
+        """
+
+    def withdraw(self, weights: Sequence[Tensor]) -> None:
+        """Answer the other ranks' `spread` once, so that they wait for this rank no more."""
 
     def saw(self, spread: float) -> bool:
         """Whether the probe that `spread` gave shows a fault on some rank."""

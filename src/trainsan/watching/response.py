@@ -38,7 +38,8 @@ class Response:
         self.watcher = watcher
         self.session = watcher.session
         self.backend = watcher.backend
-        self.given_up = False  # under `warn` the weights are ruined, and every step would trip
+        # Under `warn` the weights are ruined and every step would trip, or a shard goes unchecked.
+        self.given_up = False
         self._skips: deque[int] = deque()
         self._sample_skips: deque[int] = deque()
         self.triage = Triage(watcher)

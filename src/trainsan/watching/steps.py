@@ -24,6 +24,7 @@ from trainsan.watching.response import Response
 from trainsan.watching.roots import Root, tape_root
 from trainsan.watching.trip import Trip
 from trainsan.watching.updates import Updates
+from trainsan.wording import say
 
 if TYPE_CHECKING:
     from trainsan.watching.watcher import Watcher
@@ -52,6 +53,8 @@ class Steps:
         self.dropping = False  # every update is left out until the next backward pass
         self.trained = False
         self._scaled_out = False  # the loss scaler has told the optimizer to do nothing
+        self._has_spread = False  # this update's probe has gone to the other ranks
+        self._left_alone = False  # one of them has withdrawn, which all have seen
         self._manual: list[Tensor] | None = None  # the weights that a hand-written update writes
 
     # Forward
@@ -145,7 +148,16 @@ class Steps:
         """Whether the update may go ahead."""
         if self.session.stopped:
             self.session.defied()
-        return self._before_update(optimizer, weights)
+        self._has_spread = False
+        fit = self._before_update(optimizer, weights)
+        if not self._has_spread and (self.response.given_up or "checks" in self.session.off):
+            self._withdraw(weights)
+        return fit
+
+    @failsafe("ranks")
+    def _withdraw(self, weights: Sequence[Tensor]) -> None:
+        if not self._left_alone:
+            self.backend.peers.withdraw(weights)
 
     @failsafe("checks", default=True)
     def _before_update(self, optimizer: Any, weights: Sequence[Tensor]) -> bool:
@@ -213,7 +225,7 @@ class Steps:
         if self.response.given_up:
             self.writers, self.watcher.guards.pending, self.evaluation.waiting = [], [], {}
             return True
-        gradients = list(map(backend.gradient, trip.weights))
+        weights, gradients = trip.weights, list(map(backend.gradient, trip.weights))
         trip.gradients = [gradient for gradient in gradients if gradient is not None]
         if len(trip.gradients) < len(gradients):
             pairs = zip(trip.weights, gradients, strict=True)
@@ -229,12 +241,16 @@ class Steps:
         flags = [item.flag for item in trip.flags] if trip.flags else ()
         gradient = backend.probe(trip.gradients, norm=True)
         if trip.moment == "update":
-            gradient = backend.peers.spread(gradient, trip.weights)
+            gradient, self._has_spread = backend.peers.spread(gradient, weights), True
         statistic = backend.probe(trip.statistics(), norm=False) if trip.writers else 0.0
         probes = [gradient, updates.take_probe(), statistic]
         losses = [loss for root in scored for loss in root.losses]
         numbers = backend.read([*probes, *losses, *flags])
         trip.norm, trip.written, trip.statistic = numbers[:3]
+        if trip.norm < 0:
+            self._left_alone = self.response.given_up = True
+            self.session.note(say("run.rank_withdrew"))
+            return True
         rest = iter(numbers[3:])
         for root in scored:
             root.values = [next(rest) for _ in root.losses]

@@ -17,6 +17,7 @@ TEXT = {
     "no_steps": "no training step was seen, so no gradient or weight was checked",
     "also": "{kind} again: {sample}",
     "other_rank": "stopping for a fault on another rank",
+    "rank_withdrew": "another rank of this sharded model no longer checks its steps, so none does",
     "swallowed": "the script caught the stop and trains on, so the run is ended",
     "summary": (
         "warnings: {counted}; samples named: {samples}; steps skipped: {skipped} of {steps}; "
@@ -49,6 +50,7 @@ TEXT = {
     "part.restore": "the restoring of buffers",
     "part.compiled": "the watch over compiled code",
     "part.optimizer": "the look at loaded optimizer state",
+    "part.ranks": "the agreement between ranks",
     "part.device": "the check of the GPU",
     "exclude.sized": "{name} of {size} samples",
     "exclude.applied": "leaving {count} listed sample(s) out of {dataset}",

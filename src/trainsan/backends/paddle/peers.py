@@ -61,6 +61,9 @@ class PaddlePeers:
     def spread(self, probe: Any, weights: Sequence[Any]) -> Any:
         return probe
 
+    def withdraw(self, weights: Sequence[Any]) -> None:
+        pass
+
     def saw(self, spread: float) -> bool:
         return False
 

@@ -20,9 +20,19 @@ def _is_sharded(module: Any) -> bool:
     return any(kind.__name__ == "FSDPModule" for kind in type(module).__mro__)
 
 
+def _summed(probe: Any, *, withdraws: bool) -> Any:
+    """Over all ranks: the squares of their probes, and how many of them withdraw."""
+    squared = torch.as_tensor(probe, dtype=torch.float32).square().reshape(())
+    both = torch.stack([squared, torch.full_like(squared, float(withdraws))])
+    if "gloo" not in dist.get_backend() and both.is_cpu:
+        both = both.to(torch.accelerator.current_accelerator())
+    dist.all_reduce(both)
+    return both.unbind()
+
+
 class TorchPeers:
     def __init__(self) -> None:
-        self._sharded = self._gathered = False
+        self._sharded = self._gathered = self._withdrawn = False
         self._exchange = Exchange(lambda: private.default_store())
 
     def notice(self, modules: Sequence[Any]) -> None:
@@ -42,13 +52,18 @@ class TorchPeers:
 
     def spread(self, probe: Any, weights: Sequence[Any]) -> Any:
         """Under DDP every rank has the same gradients. A shard may hold a NaN that others lack."""
-        if not (self._sharded and any(hasattr(weight, "to_local") for weight in weights)):
+        if not self._has_shards(weights):
             return probe
-        squared = torch.as_tensor(probe, dtype=torch.float32).square()
-        if "gloo" not in dist.get_backend() and squared.is_cpu:
-            squared = squared.to(torch.accelerator.current_accelerator())
-        dist.all_reduce(squared)
-        return squared.sqrt()
+        squared, withdrawn = _summed(probe, withdraws=False)
+        return squared.sqrt().masked_fill(withdrawn > 0, -1.0)
+
+    def withdraw(self, weights: Sequence[Any]) -> None:
+        if self._has_shards(weights) and not self._withdrawn:
+            self._withdrawn = True
+            _summed(0.0, withdraws=True)
+
+    def _has_shards(self, weights: Sequence[Any]) -> bool:
+        return self._sharded and any(hasattr(weight, "to_local") for weight in weights)
 
     def saw(self, spread: float) -> bool:
         return self._sharded and not math.isfinite(spread)
