@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import statistics
 import tempfile
@@ -74,6 +75,17 @@ def step_time(workload, context, after_backward, count, device):
     return statistics.median(start.elapsed_time(end) for start, end in pairs) / 1e3
 
 
+def spread(ratios):
+    """The median, its 95% interval by the ranks of the sorted values, and the quartiles."""
+    ratios, count = sorted(ratios), len(ratios)
+    low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
+    outside = math.floor((count - 1.96 * math.sqrt(count)) / 2) - 1
+    if outside < 0:
+        return f"{middle:.3f} ({low:.2f}-{high:.2f})"
+    interval = f"{ratios[outside]:.3f}-{ratios[-1 - outside]:.3f}"
+    return f"{middle:.3f} [{interval}] ({low:.2f}-{high:.2f})"
+
+
 def measure(name, device, rounds):
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -83,17 +95,18 @@ def measure(name, device, rounds):
     first = step_time(workload, *ways["bare"], 3, device)
     count = 5 if name == "ddp" else max(5, min(200, round(0.1 / first)))  # ranks must agree
     times = {way: [] for way in ways}
+    # A shared machine changes speed within a second, so the bare turn lies right between the two
+    # that are compared with it. Before the watch, the watch's long warm-up would part them.
+    close = ["trainsan", "bare", "isfinite loop"]
     for number in range(rounds):
         # The framework's own check is so much slower that a few rounds show it.
-        order = list(ways) if number < 3 else list(ways)[:3]
-        for way in order if number % 2 else reversed(order):
-            steps = count if way in list(ways)[:3] else 5
+        for way in [*close, list(ways)[3]] if number < 3 else close:
+            steps = count if way in close else 5
             times[way].append(step_time(workload, *ways[way], steps, device))
     cells = [f"{name:20}", f"{statistics.median(times['bare']) * 1e3:6.2f} ms"]
     for way in list(ways)[1:]:
         ratios = [spent / bare for spent, bare in zip(times[way], times["bare"], strict=False)]
-        low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
-        cells.append(f"{way} {middle:.3f} ({low:.2f}-{high:.2f})")
+        cells.append(f"{way} {spread(ratios)}")
     return " | ".join(cells)
 
 
@@ -107,7 +120,7 @@ def _rank(rank, store, device, rounds):
 
 
 def main(names, device, rounds):
-    print(f"step time over bare: median (quartiles) of {rounds} rounds, one thread, {device}")
+    print(f"step time over bare: median [95% interval] (quartiles) of {rounds} rounds, on {device}")
     for name in names or ALL:
         if name == "ddp":
             with tempfile.TemporaryDirectory() as folder:
