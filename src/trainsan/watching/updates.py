@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -118,26 +119,33 @@ class Updates:
             for key, value in backend.optimizer_state(optimizer)
             if backend.is_plain(value) and backend.is_float(value)
         ]
-        norms = backend.read([backend.probe([tensor], norm=True) for _, tensor in state])
-        for (key, tensor), norm in zip(state, norms, strict=True):
-            if not math.isfinite(norm) and not backend.is_finite(tensor):
-                values = Values.of(backend.to_host(tensor), backend.describe(tensor))
-                self.loaded_bad[id(optimizer)] = (key, values)
+        surveyed = self._survey([tensor for _, tensor in state])
+        for (key, _), (_, bad) in zip(state, surveyed, strict=True):
+            if bad is not None:
+                self.loaded_bad[id(optimizer)] = (key, bad)
                 return
 
-    def _first_sight(self, weights: list[Tensor]) -> None:
+    def _survey(self, tensors: list[Tensor]) -> Iterator[tuple[float, Values | None]]:
+        """The norm of each, from one read, and its values if they are not all finite."""
         backend = self.backend
+        norms = backend.read([backend.probe([tensor], norm=True) for tensor in tensors])
+        for tensor, norm in zip(tensors, norms, strict=True):
+            if math.isfinite(norm) or backend.is_finite(tensor):  # a norm can overflow
+                yield norm, None
+            else:
+                yield norm, Values.of(backend.to_host(tensor), backend.describe(tensor))
+
+    def _first_sight(self, weights: list[Tensor]) -> None:
         if not weights:
             return
         if len(self.first_norms) > 100_000:
             self.first_norms.clear()
-        norms = backend.read([backend.probe([weight], norm=True) for weight in weights])
         broken = []
-        for weight, norm in zip(weights, norms, strict=True):
+        for weight, (norm, bad) in zip(weights, self._survey(weights), strict=True):
             self.first_norms[id(weight)] = norm
             self._masks.discard(id(weight))
-            if not math.isfinite(norm) and not backend.is_finite(weight):
-                if Values.of(backend.to_host(weight), "").like_mask:
+            if bad is not None:
+                if bad.like_mask:
                     self._masks.add(id(weight))
                 else:
                     broken.append(weight)
