@@ -33,8 +33,11 @@ class Peers(Protocol):
         The result is negative if a rank has withdrawn.
         """
 
-    def withdraw(self, weights: Sequence[Tensor]) -> None:
-        """Answer the other ranks' `spread` once, so that they wait for this rank no more."""
+    def withdraw(self, weights: Sequence[Tensor]) -> bool:
+        """Answer the other ranks' `spread`, so that they wait for this rank no more.
+
+        False if they don't wait for it over these weights.
+        """
 
     def saw(self, spread: float) -> bool:
         """Whether the probe that `spread` gave shows a fault on some rank."""

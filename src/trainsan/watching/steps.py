@@ -54,7 +54,7 @@ class Steps:
         self.trained = False
         self._scaled_out = False  # the loss scaler has told the optimizer to do nothing
         self._has_spread = False  # this update's probe has gone to the other ranks
-        self._left_alone = False  # one of them has withdrawn, which all have seen
+        self._parted = False  # this rank or another has withdrawn, so none waits for a probe
         self._manual: list[Tensor] | None = None  # the weights that a hand-written update writes
 
     # Forward
@@ -156,8 +156,8 @@ class Steps:
 
     @failsafe("ranks")
     def _withdraw(self, weights: Sequence[Tensor]) -> None:
-        if not self._left_alone:
-            self.backend.peers.withdraw(weights)
+        if not self._parted:
+            self._parted = self.backend.peers.withdraw(weights)
 
     @failsafe("checks", default=True)
     def _before_update(self, optimizer: Any, weights: Sequence[Tensor]) -> bool:
@@ -248,7 +248,7 @@ class Steps:
         numbers = backend.read([*probes, *losses, *flags])
         trip.norm, trip.written, trip.statistic = numbers[:3]
         if trip.norm < 0:
-            self._left_alone = self.response.given_up = True
+            self._parted = self.response.given_up = True
             self.session.note(say("run.rank_withdrew"))
             return True
         rest = iter(numbers[3:])

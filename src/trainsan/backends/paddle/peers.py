@@ -61,8 +61,8 @@ class PaddlePeers:
     def spread(self, probe: Any, weights: Sequence[Any]) -> Any:
         return probe
 
-    def withdraw(self, weights: Sequence[Any]) -> None:
-        pass
+    def withdraw(self, weights: Sequence[Any]) -> bool:
+        return False
 
     def saw(self, spread: float) -> bool:
         return False

@@ -32,7 +32,7 @@ def _summed(probe: Any, *, withdraws: bool) -> Any:
 
 class TorchPeers:
     def __init__(self) -> None:
-        self._sharded = self._gathered = self._withdrawn = False
+        self._sharded = self._gathered = False
         self._exchange = Exchange(lambda: private.default_store())
 
     def notice(self, modules: Sequence[Any]) -> None:
@@ -57,10 +57,11 @@ class TorchPeers:
         squared, withdrawn = _summed(probe, withdraws=False)
         return squared.sqrt().masked_fill(withdrawn > 0, -1.0)
 
-    def withdraw(self, weights: Sequence[Any]) -> None:
-        if self._has_shards(weights) and not self._withdrawn:
-            self._withdrawn = True
-            _summed(0.0, withdraws=True)
+    def withdraw(self, weights: Sequence[Any]) -> bool:
+        if not self._has_shards(weights):
+            return False
+        _summed(0.0, withdraws=True)
+        return True
 
     def _has_shards(self, weights: Sequence[Any]) -> bool:
         return self._sharded and any(hasattr(weight, "to_local") for weight in weights)
