@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import faulthandler
 import os
 import tempfile
@@ -65,6 +66,18 @@ def watch(
         attached.patches.later(AfterImport(name, attached.attach).cancel)
     monitor = StallMonitor(Path(options.workspace), stall_after, _dump)
     monitor.start()
+
+    def end() -> None:
+        atexit.unregister(end)
+        try:
+            attached.close(failed=failed)
+        finally:
+            stalls = monitor.finish()
+            report = publishing.gather(options, failed=failed)
+            report.findings = merged(report.findings + stalls)
+            run.findings += publishing.publish(options, report).to_json()["findings"]
+
+    atexit.register(end)  # a block that was entered by hand, as in a notebook, may never be left
     try:
         yield run
     except BaseException as error:
@@ -73,13 +86,8 @@ def watch(
             attached.uncaught(error)
         raise
     finally:
-        try:
-            attached.close(failed=failed)
-        finally:
-            stalls = monitor.finish()
-            report = publishing.gather(options, failed=failed)
-            report.findings = merged(report.findings + stalls)
-            run.findings += publishing.publish(options, report).to_json()["findings"]
+        if not attached.session.closed:
+            end()
 
 
 def tag(ids: Iterable[Any]) -> None:

@@ -142,3 +142,11 @@ def test_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     assert "Scans[565]" in done.stderr and "images / ink" in done.stderr
     assert json.loads((tmp_path / "out/report.json").read_text())["findings"][0]["op"] == "div"
     assert "data:image/png" in (tmp_path / "out/report.html").read_text()
+
+
+def test_watch_that_is_never_left_ends_with_the_process(tmp_path):
+    ending = "import trainsan; block = trainsan.watch(out='out'); block.__enter__(); main()"
+    words = [sys.executable, write_script(tmp_path, script(ending=ending))]
+    done = subprocess.run(words, cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads((tmp_path / "out/report.json").read_text())["watched"]["steps"] > 0

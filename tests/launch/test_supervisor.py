@@ -8,7 +8,7 @@ from runs import launched
 
 from trainsan.findings.model import Finding, Sample
 from trainsan.launch.signals import explains
-from trainsan.launch.supervisor import suggest_scan
+from trainsan.launch.verdict import suggest_scan
 from trainsan.report.document import Report
 
 

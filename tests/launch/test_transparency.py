@@ -132,3 +132,9 @@ def test_second_run_replaces_the_first_in_the_same_folder(tmp_path):
     assert launched(tmp_path, "import os; os.abort()").findings
     assert launched(tmp_path, "pass").findings == []
     assert not (tmp_path / "out/report.html").exists()
+
+
+@pytest.mark.parametrize(("setting", "collects"), [("pass", "True"), ("gc.disable()", "False")])
+def test_garbage_collector_is_left_as_the_script_set_it(tmp_path, setting, collects):
+    run = launched(tmp_path, f"import gc; {setting}; import torch; print(gc.isenabled())")
+    assert run.stdout.strip() == collects and "torch" in run.report["watched"]["frameworks"]

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from trainsan.cli import launching
-from trainsan.launch.supervisor import exit_status, suggest_scan, supervise
+from trainsan.launch.supervisor import supervise
 from trainsan.launch.target import resolve
-from trainsan.watching import publishing, workspace
+from trainsan.watching import workspace
 from trainsan.watching.options import BUDGET_WINDOW, POLICIES, Options
 
 
@@ -56,5 +56,9 @@ def command(target: tuple[str, ...], **settings: Any) -> int:
     words = resolve(target)
     options = workspace.prepare(Options(**settings))
     report = supervise(words, options)
+    # The script's start does not wait for these.
+    from trainsan.launch.verdict import exit_status, suggest_scan
+    from trainsan.watching import publishing
+
     suggest_scan(report, target, words, no_data=options.no_data)
     return exit_status(publishing.publish(options, report))

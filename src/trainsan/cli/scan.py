@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from trainsan.cli import launching
-from trainsan.launch.supervisor import exit_status
 from trainsan.launch.target import resolve
+from trainsan.launch.verdict import exit_status
 from trainsan.scan.summary import publish
 from trainsan.scan.supervising import scan
 from trainsan.watching import workspace

@@ -1,4 +1,4 @@
-"""Start the command with trainsan ready to attach, wait for it, and report."""
+"""Start the command with trainsan ready to attach, and pass signals on until it has ended."""
 
 from __future__ import annotations
 
@@ -6,39 +6,26 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainsan.findings.errors import InputError
-from trainsan.findings.merging import merged
-from trainsan.launch import deaths
-from trainsan.launch.signals import Relay, explains
-from trainsan.report.document import STOP_STATUS, Report
-from trainsan.report.terminal import shell_line, tell
-from trainsan.watching import publishing
+from trainsan.launch.signals import Relay
 from trainsan.watching.options import VARIABLE, Options
-from trainsan.watching.stalls import StallMonitor, signalled_dump
 from trainsan.wording import say
+
+if TYPE_CHECKING:
+    from trainsan.report.document import Report
 
 _BOOT = str(Path(__file__).with_name("boot"))
 _PR_SET_PDEATHSIG = 1
-# A scan does not run a batch that looks sound, so it misses a NaN that the model makes.
-_FOUND_BY_SCAN = (
-    "nonfinite-input",
-    "index-out-of-range",
-    "label-out-of-range",
-    "ctc-infeasible",
-    "loader-error",
-    "sample-substituted",
-)
 
 
 def supervise(command: list[str], options: Options) -> Report:
     """`options` have been prepared. The report's exit status is negative for a signal."""
     paths = os.pathsep.join(filter(None, [_BOOT, os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": paths, VARIABLE: options.dumps()}
-    folder, kills = Path(options.workspace), deaths.memory_kills()
     relay = Relay()
     try:
         try:
@@ -49,54 +36,13 @@ def supervise(command: list[str], options: Options) -> Report:
             reason = error.strerror
             raise InputError(say("run.cannot_start", name=command[0], reason=reason)) from error
         relay.start(child)
-        monitor = StallMonitor(folder, options.stall_after, signalled_dump)
-        monitor.start()
-        status = child.wait()
+        from trainsan.launch.verdict import await_report  # loaded while the script starts
 
-        failed = status != 0 and not explains(relay.received, status, time.monotonic())
-        report = publishing.gather(options, failed=failed)
-        report.findings += monitor.finish()
-        unexplained = failed and not any(f.action == "stopped" for f in report.findings)
-        starved = unexplained and deaths.memory_kills() > kills
-        if unexplained and (death := deaths.find_death(folder, child.pid, status, starved)):
-            death.action = "stopped"
-            report.findings.append(death)
-        report.findings = merged(report.findings)
-        errors = [finding for finding in report.findings if finding.severity == "error"]
-        ended = any(failed or finding.action == "stopped" for finding in errors)
-        if report.watched.pop("stops_for_other_ranks", 0) and not errors:
-            tell(say("run.other_rank"))
-            ended = True
-        report.exit_status = STOP_STATUS if ended else status
+        report = await_report(child, relay, options)
         report.command = command[:1] if options.no_data else command
         return report
     finally:
         relay.close()
-
-
-def suggest_scan(
-    report: Report, target: Sequence[str], command: list[str], *, no_data: bool
-) -> None:
-    """Only for a script or a module: another command may do more than a scan can hold back."""
-    if command != [sys.executable, *target]:
-        return
-    words = target[: 2 if target[0] == "-m" else 1] if no_data else target
-    advice = say("run.scan.help", command=shell_line(["trainsan", "scan", *words]))
-    for finding in report.findings:
-        if finding.kind in _FOUND_BY_SCAN and any(
-            s.confirmed and s.dataset for s in finding.samples
-        ):
-            finding.help.append(advice)
-
-
-def exit_status(report: Report) -> int:
-    """Die of the signal that the child died of, so that a shell sees the same."""
-    status = report.exit_status or 0
-    if status < 0:
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    return status
 
 
 def _dies_with_parent() -> Callable[[], object] | None:

@@ -9,10 +9,12 @@ import sys
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from trainsan.findings.model import Finding, Sample
 from trainsan.wording import say
+
+if TYPE_CHECKING:
+    from trainsan.findings.model import Finding, Sample
 
 _SAMPLES_SHOWN = 8
 _COLOURS = {"error": "1;31", "warning": "1;33", "frame": "1;34", "strong": "1"}

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from trainsan.findings.errors import InputError
 from trainsan.report import terminal
-from trainsan.report.exclusions import read_exclusions
 from trainsan.report.files import is_foreign
 from trainsan.watching.options import Options
 from trainsan.wording import say
@@ -26,6 +25,8 @@ DEFAULT = Path("trainsan-out")
 def prepare(options: Options) -> Options:
     """Check the options' files and make the folders. Every path becomes absolute."""
     if options.exclude is not None:
+        from trainsan.report.exclusions import read_exclusions
+
         read_exclusions(Path(options.exclude))
     try:
         out = Path(options.out).resolve() if options.out else _new_folder()

@@ -3,6 +3,7 @@
 That Python may be old, or lack trainsan, so this file is plain and never raises.
 """
 
+import gc
 import os
 import sys
 
@@ -15,12 +16,19 @@ def _complain(error):  # type: (Exception) -> None
 
 
 def _attach(name):  # type: (str) -> None
+    # After a framework's import a full collection is nearly due, and trainsan's imports, which
+    # leave no garbage, would set it off.
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         from trainsan.watching.attachment import attach_supervised
 
         attach_supervised(name)
     except Exception as error:
         _complain(error)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _wait_for_frameworks():  # type: () -> None
