@@ -1,7 +1,9 @@
 """Bad indices, labels and CTC targets, on the host and on the accelerator path."""
 
 import struct
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -16,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import trainsan
 from trainsan.backends.torch import clamps, guard_table, probes
 from trainsan.rules.bounds import index_into
+from trainsan.rules.ctc import Alignment
 
 CUDA = pytest.param(
     "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
@@ -132,6 +135,20 @@ def test_ctc_rule_agrees_with_an_infinite_loss(samples, padded):
     infinite = F.ctc_loss(*args, reduction="none").isinf().nonzero().flatten().tolist()
     violation = guard_table.inspect("aten._ctc_loss.default", args)
     assert (violation.rows if violation else []) == infinite
+
+
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(
+    st.lists(st.sampled_from([1, 2, 3] * 6 + [-1, 0, 4]), min_size=6, max_size=6),
+    st.lists(st.sampled_from([7, 8] * 3 + [-1, 3, 9]), min_size=2, max_size=2),
+    st.lists(st.sampled_from([3] * 6 + [-1, 0, 2, 4]), min_size=2, max_size=2),
+    st.sampled_from([(2, 3), (6,), (3, 2)]),
+)
+def test_ctc_shortcut_passes_nothing_that_the_full_check_refuses(labels, frames, lengths, shape):
+    demand = Alignment(torch.zeros(8, 2, 4), np.reshape(labels, shape), frames, lengths, 0, False)
+    with mock.patch.object(Alignment, "_plainly_fits", return_value=False):
+        expected = demand.check(np.asarray)
+    assert demand.check(np.asarray) == expected
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
@@ -24,32 +24,29 @@ def _attributes(item: Any) -> dict[str, Any] | None:
     return None if is_code else vars(item)
 
 
-def _children(item: Any) -> Iterator[tuple[Any, Any]]:
+def _children(item: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(item, (list, tuple)):
-        if len(item) <= _WIDE or type(item[0]) not in ATOMS:
-            yield from enumerate(item)
-    elif isinstance(item, dict):
-        if len(item) <= _WIDE:
-            yield from item.items()
-    elif attributes := _attributes(item):
-        yield from list(attributes.items())
+        return enumerate(item) if len(item) <= _WIDE or type(item[0]) not in ATOMS else ()
+    if isinstance(item, dict):
+        return item.items() if len(item) <= _WIDE else ()
+    return list((_attributes(item) or {}).items())
 
 
 def walk(item: Any, stop: type | tuple[type, ...] = ()) -> list[tuple[Path, Any]]:
     """Each part of `item` with its path, outer ones first. Instances of `stop` aren't entered."""
-    found: list[tuple[Path, Any]] = []
-    _visit((), item, stop, found)
+    found: list[tuple[Path, Any]] = [((), item)]
+    if not (type(item) in ATOMS or isinstance(item, stop)):
+        _enter((), item, stop, found)
     return found
 
 
-def _visit(path: Path, part: Any, stop: Any, found: list[tuple[Path, Any]]) -> None:
-    found.append((path, part))
-    if type(part) in ATOMS or isinstance(part, stop) or len(path) >= _DEPTH:
-        return
-    start = len(found)
+def _enter(path: Path, part: Any, stop: Any, found: list[tuple[Path, Any]]) -> None:
+    is_object, start = not isinstance(part, (list, tuple, dict)), len(found)
     for key, child in _children(part):
-        _visit((*path, key), child, stop, found)
-        if len(found) - start > _NODES and not isinstance(part, (list, tuple, dict)):
+        found.append((place := (*path, key), child))
+        if not (type(child) in ATOMS or isinstance(child, stop) or len(place) >= _DEPTH):
+            _enter(place, child, stop, found)
+        if is_object and len(found) - start > _NODES:
             _opaque.add(type(part))
             return
 
@@ -58,9 +55,14 @@ def find(item: Any, kind: type) -> list[Any]:
     """The instances of `kind` in `item`, in a fixed order."""
     if isinstance(item, kind):
         return [item]
-    if type(item) in ATOMS:
+    if type(item) in ATOMS or _is_flat(item):
         return []
     return [part for _, part in walk(item, kind) if isinstance(part, kind)]
+
+
+def _is_flat(item: Any) -> bool:
+    """A short list of plain values, such as a shape or the lengths of a batch."""
+    return type(item) in (list, tuple) and len(item) <= _WIDE and ATOMS.issuperset(map(type, item))
 
 
 def rebuild(
@@ -82,6 +84,8 @@ def rebuild(
         return swaps[id(item)]
     if type(item) in (list, dict) and not item:
         return type(item)()  # the callee may fill it
+    if _is_flat(item):
+        return item
     is_object = not isinstance(item, (list, tuple, dict))
     if is_object and not any(isinstance(part, kind) for _, part in walk(item, kind)):
         return item

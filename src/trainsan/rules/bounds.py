@@ -14,6 +14,7 @@ from trainsan.rules.violations import Violation
 
 ToHost = Callable[[Any], "np.ndarray[Any, Any]"]
 _VALUES_KEPT = 64
+_FEW = 1024  # in a step, NumPy's code is out of the caches, and so few are quicker in a list
 _REFUSED_INDEX = re.compile(r"index (-?\d+) is out of (?:bounds|range).*?size (\d+)", re.DOTALL)
 
 
@@ -33,9 +34,10 @@ class Range:
     silent: bool = False  # the op does not refuse bad values on the host
 
     def check(self, to_host: ToHost) -> Violation | None:
-        values = np.atleast_1d(to_host(self.values))
-        if values.size and self.low <= values.min() and values.max() <= self.high:
+        values = to_host(self.values)
+        if not values.size or lie_within(values, self.low, self.high):
             return None
+        values = np.atleast_1d(values)
         bad = ~((values >= self.low) & (values <= self.high))
         if self.lenient:
             bad &= np.isfinite(values)
@@ -55,6 +57,14 @@ class Range:
             len(bad),
             facts,
         )
+
+
+def lie_within(values: np.ndarray[Any, Any], low: float, high: float) -> bool:
+    """Whether all of at least one value do. NaN does not."""
+    if values.size <= _FEW and values.dtype.kind in "iu":
+        listed = values.ravel().tolist()
+        return bool(low <= min(listed) and max(listed) <= high)
+    return bool(low <= values.min() and values.max() <= high)
 
 
 def index_into(source: Any, axis: int, values: Any, *, wraps: bool = False) -> Range:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from trainsan.rules.bounds import ToHost, distinct
 from trainsan.rules.violations import Violation
+
+_FEW = 4096  # labels
 
 
 @dataclass(slots=True)
@@ -26,17 +29,17 @@ class Alignment:
     def check(self, to_host: ToHost) -> Violation | None:
         steps, size, classes = self.source.shape
         targets = to_host(self.values)
-        frames, lengths = (to_host(item).reshape(-1) for item in (self.frames, self.lengths))
+        frames, lengths = to_host(self.frames).ravel(), to_host(self.lengths).ravel()
+        if frames.dtype.kind not in "iu" or lengths.dtype.kind not in "iu":
+            return None  # the op refuses them
+        if self._plainly_fits(targets, frames.tolist(), lengths.tolist()):
+            return None
         if violation := _check_lengths(steps, size, targets, frames, lengths):
             return violation
         if targets.ndim == 2:
             labels = targets[np.arange(targets.shape[1]) < lengths[:, None]]
         else:
             labels = targets[: lengths.sum()]
-        low, high = (int(labels.min()), int(labels.max())) if labels.size else (0, -1)
-        legal = low >= 0 and high < classes and not low <= self.blank <= high
-        if legal and (2 * lengths <= frames + 1).all():  # they fit even if every label repeats
-            return None
         owner = np.repeat(np.arange(size), lengths)
 
         if (outside := (labels < 0) | (labels >= classes)).any():
@@ -58,6 +61,24 @@ class Alignment:
             rows = np.unique(owner[blanks]).tolist()
             return Violation("loss-misuse", "ctc-blank", [self.blank], rows, size)
         return None
+
+    def _plainly_fits(
+        self, targets: np.ndarray[Any, Any], frames: list[int], lengths: list[int]
+    ) -> bool:
+        """The usual batch, which fits even if every label repeats. Lists are quickest for that."""
+        steps, size, classes = self.source.shape
+        if not 0 < size == len(frames) == len(lengths) or min(lengths + frames) < 0:
+            return False
+        if max(frames) > steps or any(2 * n > f + 1 for n, f in zip(lengths, frames, strict=True)):
+            return False
+        labels = targets.tolist() if targets.size <= _FEW else []
+        if targets.ndim == 2 and len(labels) == size:
+            labels = [*chain.from_iterable(map(islice, labels, lengths))]
+        elif targets.ndim != 1:
+            return False
+        if not 0 < len(labels) == sum(lengths):
+            return False
+        return bool(min(labels) >= 0 and max(labels) < classes and self.blank not in labels)
 
 
 def _check_lengths(

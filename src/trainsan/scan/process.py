@@ -27,7 +27,8 @@ from trainsan.watching.attachment import Attachment
 from trainsan.watching.case import Case
 from trainsan.watching.feed import Feed
 from trainsan.watching.patches import Patches
-from trainsan.watching.watcher import BUSY, Watcher
+from trainsan.watching.places import BUSY
+from trainsan.watching.watcher import Watcher
 from trainsan.wording import say
 
 _ABOUT_THE_RUN = ("skipped", "sample_skipped", "continued")

@@ -11,8 +11,9 @@ from trainsan.blame import sites
 from trainsan.blame.protocol import Tensor
 from trainsan.watching import flight
 from trainsan.watching.failsafe import failsafe
+from trainsan.watching.places import BUSY, COMPILED
 from trainsan.watching.roots import Root, identity
-from trainsan.watching.watcher import BUSY, COMPILED, Watcher
+from trainsan.watching.watcher import Watcher
 
 Seeds = Sequence[Tensor | None]
 

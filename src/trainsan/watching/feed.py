@@ -23,6 +23,7 @@ from trainsan.watching.excluding import excluded_from
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.fetching import Delivery, Fetcher, Plan, label_of
 from trainsan.watching.opened import files_opened
+from trainsan.watching.places import BUSY
 from trainsan.wording import say
 
 if TYPE_CHECKING:
@@ -60,8 +61,6 @@ class Feed:
 
     def next(self, take: Callable[[], Any]) -> Any:
         """Wrap the loader's own `__next__`. The back end sets `delivery` while `take` runs."""
-        from trainsan.watching.watcher import BUSY
-
         watcher = self.watcher
         before = watcher.enter(BUSY, flight.LOADER) if watcher.is_free() else None
         try:
@@ -252,7 +251,6 @@ class Feed:
 
 def starting_feeds(watcher: Watcher, iterate: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Wrap a loader's `__iter__`. The back end leaves the feed on the iterator, as `_trainsan`."""
-    from trainsan.watching.watcher import BUSY
 
     @functools.wraps(iterate)
     def wrapper(loader: Any) -> Any:

@@ -21,6 +21,7 @@ from trainsan.watching.case import Case
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.nonfinite import Inquiry
 from trainsan.watching.options import BUDGET_WINDOW
+from trainsan.watching.places import REPLAY
 from trainsan.watching.roots import Root
 from trainsan.watching.triage import Triage
 from trainsan.watching.trip import Trip
@@ -46,8 +47,6 @@ class Response:
 
     @contextmanager
     def diagnosing(self) -> Iterator[Case]:
-        from trainsan.watching.watcher import REPLAY
-
         started, running = time.monotonic(), self.watcher.entry
         try:
             with self.watcher.within(REPLAY, flight.DIAGNOSIS), self.backend.sandbox(protect=False):

@@ -21,11 +21,9 @@ from trainsan.watching.failsafe import failsafe
 from trainsan.watching.failures import Failures
 from trainsan.watching.feed import Feed
 from trainsan.watching.guards import Guards
+from trainsan.watching.places import BUSY, FREE, MODEL, REPLAY
 from trainsan.watching.session import Session
 from trainsan.watching.steps import Steps
-
-# Where the training thread is. Inside anything, module calls and ops are not taped one by one.
-FREE, MODEL, COMPILED, BUSY, REPLAY = range(5)
 
 
 class ModuleCall:
@@ -200,11 +198,12 @@ class Watcher:
             self.model_calls += 1
             self.steps.model_begins(entry)
         tape.recent.append(entry)
-        inputs = [item for item in args if isinstance(item, backend.tensor_type)]
-        if kwargs or len(inputs) < len(args):
-            inputs = tree.find((args, kwargs), backend.tensor_type)
         entry.mark = backend.before_model(entry)
-        return entry, [(tensor, backend.version(tensor)) for tensor in inputs]
+        return entry, [
+            (tensor, backend.version(tensor))
+            for item in (*args, *kwargs.values())
+            for tensor in tree.find(item, backend.tensor_type)
+        ]
 
     @failsafe("tape")
     def _finish(self, entry: Entry, inputs: list[tuple[Tensor, int]], result: Any) -> None:

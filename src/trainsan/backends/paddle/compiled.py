@@ -29,7 +29,8 @@ from trainsan.rules.envelope import Envelope
 from trainsan.watching import flight
 from trainsan.watching.case import Reached
 from trainsan.watching.failsafe import failsafe
-from trainsan.watching.watcher import COMPILED, MODEL, REPLAY, Watcher
+from trainsan.watching.places import COMPILED, MODEL, REPLAY
+from trainsan.watching.watcher import Watcher
 
 NEEDS = "static_function set_eval_frame skip_files"
 Inputs = dict[int, np.ndarray[Any, Any]]  # the integer ones, by their place

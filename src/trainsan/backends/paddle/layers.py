@@ -15,7 +15,8 @@ from paddle import in_dynamic_mode, nn
 from trainsan.backends.paddle.backend import PaddleBackend
 from trainsan.backends.paddle.kernels import Switchboard
 from trainsan.watching.patches import Patches
-from trainsan.watching.watcher import REPLAY, ModuleCall, Watcher
+from trainsan.watching.places import REPLAY
+from trainsan.watching.watcher import ModuleCall, Watcher
 
 
 def install(watcher: Watcher, backend: PaddleBackend, board: Switchboard, patches: Patches) -> None:

@@ -21,7 +21,8 @@ from trainsan.blame import sites
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.loose import LooseOps, Role
 from trainsan.watching.misuse import ELEMENTWISE
-from trainsan.watching.watcher import BUSY, REPLAY, Watcher
+from trainsan.watching.places import BUSY, REPLAY
+from trainsan.watching.watcher import Watcher
 
 NEEDS = "kernels eager creation to_tensor get_item set_item run_partial_grad"
 _SUSPECTS = ("subtract", "subtract.__sub__", "cross_entropy_with_softmax", "nll_loss")

@@ -35,8 +35,9 @@ from trainsan.watching.failsafe import failsafe
 from trainsan.watching.growth import divergence
 from trainsan.watching.history import History
 from trainsan.watching.patches import Patches
+from trainsan.watching.places import BUSY
 from trainsan.watching.trip import Trip
-from trainsan.watching.watcher import BUSY, Watcher
+from trainsan.watching.watcher import Watcher
 from trainsan.wording import say
 
 NEEDS = "program mapping dense_tensor dygraph new_tracer cpu_generator"

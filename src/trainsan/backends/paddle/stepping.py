@@ -19,7 +19,8 @@ from trainsan.blame.replay import BackwardReached
 from trainsan.watching import flight
 from trainsan.watching.backward import Backward
 from trainsan.watching.patches import Patches
-from trainsan.watching.watcher import BUSY, COMPILED, FREE, Watcher
+from trainsan.watching.places import BUSY, COMPILED, FREE
+from trainsan.watching.watcher import Watcher
 
 Hook = Callable[..., Any]
 

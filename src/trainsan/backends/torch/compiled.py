@@ -28,7 +28,8 @@ from trainsan.rules.envelope import Envelope
 from trainsan.watching.case import Reached
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.patches import Patches
-from trainsan.watching.watcher import COMPILED, Watcher
+from trainsan.watching.places import COMPILED
+from trainsan.watching.watcher import Watcher
 
 NEEDS = "set_eval_frame dispatch_mode"
 _INDEXING = re.compile("embedding|gather|scatter|index|etitem|take|one_hot|nll|entropy|margin|ctc")

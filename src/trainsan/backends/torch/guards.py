@@ -18,7 +18,8 @@ from trainsan.backends.torch.backend import TorchBackend
 from trainsan.watching import flight
 from trainsan.watching.guards import Guarded
 from trainsan.watching.patches import Patches
-from trainsan.watching.watcher import MODEL, Watcher
+from trainsan.watching.places import MODEL
+from trainsan.watching.watcher import Watcher
 
 NEEDS = "dispatch_key has_kernel" + " raw_stream" * torch.backends.cuda.is_built()
 _ELEMENTWISE = [f"aten.{name}_loss.default" for name in ("mse", "l1", "smooth_l1", "huber")]
@@ -84,13 +85,17 @@ class Kernels:
         first = args[0]
         if type(first) not in tensors.PLAIN and not tensors.is_readable(first):
             return run(args)
-        if first.is_meta or first.is_nested or self.session.is_worker:
+        if first.is_nested or self.session.is_worker:
             return run(args)
-        if first.is_cuda and streams.is_making_graph(first):
-            return run(args)
+        if deferred := not first.is_cpu:
+            if first.is_meta or (first.is_cuda and streams.is_making_graph(first)):
+                return run(args)
+        elif self.backend.forced:
+            # A dataset's own indexing is on the host whatever the model's device.
+            deferred = self.session.flight.cells[flight.PHASE] != flight.LOADER
         if op.name in ("nll_loss", "ctc_loss"):
             self._look_at_loss()
-        return self.watcher.guards.call(op, args, run, self._is_deferred(first))
+        return self.watcher.guards.call(op, args, run, deferred)
 
     def backward(self, rule: Any, args: Any, run: Callable[[Any], Any]) -> Any:
         guards = self.watcher.guards
@@ -101,12 +106,6 @@ class Kernels:
     def elementwise(self, args: Any, run: Callable[[Any], Any]) -> Any:
         self._look_at_loss()
         return run(args)
-
-    def _is_deferred(self, tensor: Any) -> bool:
-        if not tensor.is_cpu:
-            return True
-        # A dataset's own indexing is on the host whatever the model's device.
-        return self.backend.forced and self.session.flight.cells[flight.PHASE] != flight.LOADER
 
     def _look_at_loss(self) -> None:
         """The kernel's arguments are softmaxed or broadcast already; its caller has the user's."""

@@ -25,7 +25,8 @@ from trainsan.watching.feed import Feed, starting_feeds
 from trainsan.watching.fetching import Delivery, Fetcher, Plan
 from trainsan.watching.options import Options
 from trainsan.watching.patches import Patches
-from trainsan.watching.watcher import BUSY, Watcher
+from trainsan.watching.places import BUSY
+from trainsan.watching.watcher import Watcher
 
 NEEDS = (
     "base_iterator single_iterator worker_iterator process_data map_fetcher stream_fetcher pin "

@@ -26,7 +26,8 @@ from trainsan.blame.replay import BackwardReached
 from trainsan.watching import flight
 from trainsan.watching.backward import Backward
 from trainsan.watching.patches import Patches
-from trainsan.watching.watcher import BUSY, COMPILED, FREE, Watcher
+from trainsan.watching.places import BUSY, COMPILED, FREE
+from trainsan.watching.watcher import Watcher
 
 
 @dataclass(eq=False)
