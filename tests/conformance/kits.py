@@ -18,6 +18,17 @@ class Kit:
 
         return Table()
 
+    def wary(self, model, respond):
+        """An Adam that gives its bad gradients to `respond`, and updates if that says so."""
+
+        class Wary(type(self.adam(model))):
+            def step(self):
+                slopes = [weight.grad for weight in model.parameters()]
+                if respond([slope for slope in slopes if not slope.isfinite().all()]):
+                    super().step()
+
+        return self.adam(model, kind=Wary)
+
     def weights(self, model):
         return {name: self.numpy(value) for name, value in model.state_dict().items()}
 
@@ -40,8 +51,8 @@ class Torch(Kit):
     def sgd(self, model, rate=0.05):
         return self.lib.optim.SGD(model.parameters(), rate)
 
-    def adam(self, model, epsilon=1e-8):
-        return self.lib.optim.Adam(model.parameters(), 0.01, eps=epsilon)
+    def adam(self, model, epsilon=1e-8, kind=None):
+        return (kind or self.lib.optim.Adam)(model.parameters(), 0.01, eps=epsilon)
 
     def clear(self, optimizer):
         optimizer.zero_grad()
@@ -84,8 +95,9 @@ class Paddle(Kit):
     def sgd(self, model, rate=0.05):
         return self.lib.optimizer.SGD(rate, parameters=model.parameters())
 
-    def adam(self, model, epsilon=1e-8):
-        return self.lib.optimizer.Adam(0.01, epsilon=epsilon, parameters=model.parameters())
+    def adam(self, model, epsilon=1e-8, kind=None):
+        kind = kind or self.lib.optimizer.Adam
+        return kind(0.01, epsilon=epsilon, parameters=model.parameters())
 
     def clear(self, optimizer):
         optimizer.clear_grad()

@@ -56,21 +56,28 @@ def set_python_random_state(state: tuple[Any, Any]) -> None:
 
 @contextmanager
 def kept(owners: Iterable[Any], opaque: type) -> Iterator[None]:
-    """Restore the global random states, and the owners' attributes, small lists and generators."""
+    """Restore the global random states, and what `remember` does."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state(legacy=False))
-        seen: set[int] = set()
-        pending = deque((owner, 0) for owner in owners)
-        while pending:
-            item, depth = pending.popleft()
-            if type(item) in ATOMS or id(item) in seen or isinstance(item, opaque):
-                continue
-            seen.add(id(item))
-            parts = _keep(item, undo.callback, is_owner=depth == 0)
-            if depth < _DEPTH:
-                pending.extend((part, depth + 1) for part in parts)
+        undo.enter_context(remember(owners, opaque))
         yield
+
+
+def remember(owners: Iterable[Any], opaque: type) -> ExitStack:
+    """Closing the result restores the owners' attributes, small containers and generators."""
+    undo = ExitStack()
+    seen: set[int] = set()
+    pending = deque((owner, 0) for owner in owners)
+    while pending:
+        item, depth = pending.popleft()
+        if type(item) in ATOMS or id(item) in seen or isinstance(item, opaque):
+            continue
+        seen.add(id(item))
+        parts = _keep(item, undo.callback, is_owner=depth == 0)
+        if depth < _DEPTH:
+            pending.extend((part, depth + 1) for part in parts)
+    return undo
 
 
 def _keep(item: Any, later: Callable[..., Any], *, is_owner: bool) -> list[Any]:
@@ -87,6 +94,8 @@ def _keep(item: Any, later: Callable[..., Any], *, is_owner: bool) -> list[Any]:
     elif isinstance(item, dict) and len(item) <= _LARGEST:
         later(refill, item, dict(item))
         return list(item.values())[:256]
+    elif type(item) is set and len(item) <= _LARGEST:
+        later(_shrink, item, set(item))
     elif isinstance(item, (FunctionType, MethodType)):
         return _within_reach(item)
     elif type(item).__dictoffset__ and (is_owner or _is_helper(item)):
@@ -112,6 +121,10 @@ def _is_helper(item: Any) -> bool:
     return hasattr(kind, "__getitem__") or (
         callable(item) and kind.__module__ != "builtins" and not isinstance(item, type)
     )
+
+
+def _shrink(members: set[Any], saved: set[Any]) -> None:
+    members -= members - saved  # in place, so that the order of the others stays
 
 
 def refill(table: dict[Any, Any], saved: dict[Any, Any]) -> None:

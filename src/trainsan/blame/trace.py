@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from trainsan.blame.tape import Entry, Leaf
 
 
+def values_of(framework: Framework, tensor: Tensor) -> Values:
+    return Values.of(framework.to_host(tensor), framework.describe(tensor))
+
+
 @dataclass
 class Place:
     """Where an op was written. For an op of the backward pass, where its forward op was."""
@@ -87,8 +91,7 @@ class Trace:
     def operand(self, tensor: Tensor, original: Tensor = None) -> Operand:
         """`tensor` may be a copy from before `original` was overwritten."""
         original = tensor if original is None else original
-        framework = self.framework
-        values = Values.of(framework.to_host(tensor), framework.describe(tensor))
+        values = values_of(self.framework, tensor)
         if not values.bad:
             return Operand(values)
         maker = self.maker(original)

@@ -124,6 +124,7 @@ class Failures:
     @failsafe("failures", default=False)
     def uncaught(self, error: BaseException, ends_run: bool) -> bool:
         """Returns whether the exception is now a finding."""
+        self.watcher.catch_up()
         if self.last is None and self.watcher.is_free():
             self._refused(error)
         failure = self.last
@@ -140,6 +141,7 @@ class Failures:
     @failsafe("failures")
     def at_exit(self) -> None:
         """The script caught it and is ending. The supervisor knows whether that is a failure."""
+        self.watcher.catch_up()
         if self.last is None:
             self._quit_at_bad_step()
         if self.last is not None and self.last.finding.kind != "out-of-memory":

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainsan.blame.protocol import Tensor
+from trainsan.blame.trace import values_of
 from trainsan.findings import nonfinite as words
 from trainsan.findings.model import Finding
 from trainsan.rules.divergence import growth
-from trainsan.rules.values import Values
 from trainsan.watching.case import Case
 
 _LEADERS = 3
@@ -37,7 +37,7 @@ def divergence(case: Case, optimizer: Any, weights: Sequence[Tensor]) -> Finding
     backend, first_norms = case.backend, case.watcher.steps.updates.first_norms
     leaders = []
     for weight in weights:
-        values = Values.of(backend.to_host(weight), "")
+        values = values_of(backend, weight)
         # The root mean square at first sight, against the largest element now.
         start = first_norms.get(id(weight), 0.0) / math.sqrt(max(values.size, 1))
         leaders.append((case.names.of_weight(weight), start, values.largest))

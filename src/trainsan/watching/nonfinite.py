@@ -14,7 +14,7 @@ from trainsan.blame.replay import Change, Replay
 from trainsan.blame.samples import Blame, from_members
 from trainsan.blame.sites import Site
 from trainsan.blame.tape import Entry, Leaf
-from trainsan.blame.trace import Op, Operand, Trace
+from trainsan.blame.trace import Op, Operand, Trace, values_of
 from trainsan.findings import nonfinite as words
 from trainsan.findings.model import Finding, Hop
 from trainsan.rules.bounds import rows_of
@@ -201,7 +201,9 @@ class Inquiry:
         held = [tensor for table in tables for tensor in table.values() if tensor is not None]
         same = (tensor for tensor in held if backend.storage_key(tensor) == key)
         # A replay runs on copies of the buffers, so those are matched by what they hold.
-        alike = (t for t in held if not backend.is_finite(t) and self._values(t).bad == values.bad)
+        alike = (
+            t for t in held if not backend.is_finite(t) and values_of(backend, t).bad == values.bad
+        )
         return next(same, next(alike, None))
 
     def _holders(self, leaf: Leaf) -> Blame:
@@ -262,7 +264,7 @@ class Inquiry:
 
     def _bad_field(self, replay: Replay) -> Finding | None:
         for leaf in replay.leaves:
-            if leaf.batch and not (values := self._values(leaf.tensor)).like_mask:
+            if leaf.batch and not (values := values_of(self.backend, leaf.tensor)).like_mask:
                 finding = words.arrival(values, ".".join(map(str, leaf.path)), False, False)
                 self.case.place(finding, next(e for e in replay.entries if leaf in e.leaves).site)
                 blame = self._holders(leaf)
@@ -282,11 +284,11 @@ class Inquiry:
                 hops.append(hop)
         return hops if len(hops) <= _HOPS else hops[: _HOPS - 3] + hops[-3:]
 
-    def _values(self, tensor: Tensor) -> Values:
-        return Values.of(self.backend.to_host(tensor), self.backend.describe(tensor))
-
     def _described(self, tensors: Sequence[Tensor]) -> list[tuple[str, Values]]:
-        return [(self.case.names.of_weight(tensor), self._values(tensor)) for tensor in tensors]
+        return [
+            (self.case.names.of_weight(tensor), values_of(self.backend, tensor))
+            for tensor in tensors
+        ]
 
 
 def _facts(op: Op, masked: bool, masked_later: bool) -> words.OpFacts:

@@ -11,8 +11,8 @@ import re
 from typing import Any
 
 from trainsan.blame import sites
+from trainsan.blame.trace import values_of
 from trainsan.findings.model import Finding
-from trainsan.rules.values import Values
 from trainsan.watching.case import Case
 from trainsan.watching.hits import Hit, diagnose_hit
 from trainsan.watching.nonfinite import Inquiry
@@ -62,4 +62,4 @@ def _of_nan(case: Case, error: BaseException) -> Finding | None:
 
 def _is_bad(case: Case, tensor: Any) -> bool:
     backend = case.backend
-    return not (backend.is_finite(tensor) or Values.of(backend.to_host(tensor), "").like_mask)
+    return not (backend.is_finite(tensor) or values_of(backend, tensor).like_mask)

@@ -22,6 +22,7 @@ from trainsan.watching.failsafe import failsafe
 from trainsan.watching.nonfinite import Inquiry
 from trainsan.watching.options import BUDGET_WINDOW
 from trainsan.watching.places import REPLAY
+from trainsan.watching.probation import Probation, tests_for_nan
 from trainsan.watching.roots import Root
 from trainsan.watching.triage import Triage
 from trainsan.watching.trip import Trip
@@ -41,6 +42,7 @@ class Response:
         self.backend = watcher.backend
         # Under `warn` the weights are ruined and every step would trip, or a shard goes unchecked.
         self.given_up = False
+        self.probation: Probation | None = None  # for the update that is running
         self._skips: deque[int] = deque()
         self._sample_skips: deque[int] = deque()
         self.triage = Triage(watcher)
@@ -63,8 +65,13 @@ class Response:
                 weights = [w for i in self.watcher.inventories.values() for w in i.weights()]
                 optimizer = steps.updates.unread_optimizer()
                 self.bad_update(optimizer, [*weights, *trip.weights], self.session.step - 1)
-            pairs = zip(trip.weights, trip.gradients, strict=True)
-            harmed = [] if math.isfinite(trip.norm) else [w for w, g in pairs if _bad(backend, g)]
+            if (harmed := trip.harmed) is None:
+                pairs = zip(trip.weights, trip.gradients, strict=True)
+                harmed = trip.harmed = (
+                    [] if math.isfinite(trip.norm) else [w for w, g in pairs if _bad(backend, g)]
+                )
+                if harmed and self._grant_probation(trip):
+                    return True
             bad_roots = [root for root in trip.roots if not all(map(math.isfinite, root.values))]
             trip.tripped = bool(harmed or bad_roots)
             if trip.optimizer is not None and backend.scaler_skips(trip.optimizer):
@@ -77,6 +84,27 @@ class Response:
             if finding is None and not shared:
                 return True
             return self.act(case, trip, finding, shared=shared, harmed=bool(harmed))
+
+    def _grant_probation(self, trip: Trip) -> bool:
+        """Only where bad gradients are all that is wrong, and every rank has them."""
+        backend, optimizer = self.backend, trip.optimizer
+        alone = not trip.flags and math.isfinite(trip.statistic) and not backend.peers.is_sharded()
+        try:
+            if alone and tests_for_nan(optimizer) and not backend.scaler_skips(optimizer):
+                self.probation = Probation(backend, trip)
+        except Exception as error:  # there may be no room for the copies
+            self.session.debug(error)
+        return self.probation is not None
+
+    def undo_harm(self, before: Probation) -> bool:
+        """Returns whether the update is applied after all."""
+        warns = self.session.options.on_fault == "warn"
+        after = Probation(self.backend, before.trip) if warns else None
+        before.restore()
+        applied = self.handle(before.trip)
+        if after is not None:
+            after.restore()
+        return applied
 
     # Faults that need no trip
 
@@ -138,14 +166,17 @@ class Response:
 
     def _over_budget(self, step: int, skips: deque[int]) -> bool:
         """Count one more skip."""
+        spent = self._is_spent(step, skips)
         skips.append(step)
-        while skips[0] <= step - BUDGET_WINDOW:
+        return spent
+
+    def _is_spent(self, step: int, skips: deque[int]) -> bool:
+        while skips and skips[0] <= step - BUDGET_WINDOW:
             skips.popleft()
-        return len(skips) > self.session.options.skip_budget
+        return len(skips) >= self.session.options.skip_budget
 
     def is_last_skip(self) -> bool:
-        recent = sum(step > self.session.step - BUDGET_WINDOW for step in self._skips)
-        return recent >= self.session.options.skip_budget
+        return self._is_spent(self.session.step, self._skips)
 
     def _budget_note(self) -> str:
         budget = self.session.options.skip_budget

@@ -148,7 +148,7 @@ class Steps:
         """Whether the update may go ahead."""
         if self.session.stopped:
             self.session.defied()
-        self._has_spread = False
+        self._has_spread, self.response.probation = False, None
         fit = self._before_update(optimizer, weights)
         if not self._has_spread and (self.response.given_up or "checks" in self.session.off):
             self._withdraw(weights)
@@ -169,15 +169,27 @@ class Steps:
                 self.passed_over(checked=True)
             elif not self.dropping:
                 self.updates.check_rate(trip)
+        if self.response.probation is None:  # or the optimizer may yet end the run over this step
+            self._spend()
+        return not self.dropping
+
+    def _spend(self) -> None:
         for root in self.roots:
             root.spent = True
-        return not self.dropping
 
     @failsafe("checks")
     def after_update(self, optimizer: Any) -> None:
         if self._scaled_out:
             self._scaled_out = False
             return
+        if (probation := self.response.probation) is not None:
+            self.response.probation = None
+            if probation.did_harm():
+                self.dropping = not self.response.undo_harm(probation)
+            elif not probation.moved_weights():
+                self.passed_over(checked=True)
+                return
+            self._spend()
         self.passing.applied()
         self.watcher.failures.recovered()
         self.watcher.tape.tick(update=True)
@@ -187,8 +199,7 @@ class Steps:
     @failsafe("checks")
     def weights_moved(self) -> None:
         """An optimizer runs its closure again, at other weights."""
-        for root in self.roots:
-            root.spent = True
+        self._spend()
         self.watcher.tape.tick(update=True)
 
     def before_manual_write(self, targets: Sequence[Tensor], sources: Any, site: Site) -> bool:

@@ -27,6 +27,7 @@ class Trip:
     written: float = 0.0  # not finite if the update before this one wrote NaN
     statistic: float = 0.0
     tripped: bool = False  # the loss or a gradient is not finite
+    harmed: list[Tensor] | None = None  # the weights with bad gradients, once that is known
 
     def statistics(self) -> list[Tensor]:
         inventories = {inventory for entry in self.writers for inventory, _ in entry.models}

@@ -12,6 +12,7 @@ import numpy as np
 
 from trainsan.blame.protocol import Tensor
 from trainsan.blame.sites import Site
+from trainsan.blame.trace import values_of
 from trainsan.rules.values import Values
 from trainsan.watching import flight
 from trainsan.watching.backend import Probe
@@ -133,7 +134,7 @@ class Updates:
             if math.isfinite(norm) or backend.is_finite(tensor):  # a norm can overflow
                 yield norm, None
             else:
-                yield norm, Values.of(backend.to_host(tensor), backend.describe(tensor))
+                yield norm, values_of(backend, tensor)
 
     def _first_sight(self, weights: list[Tensor]) -> None:
         if not weights:

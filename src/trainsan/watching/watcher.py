@@ -68,6 +68,7 @@ class Watcher:
         self.model_called = False  # since the last tick
         self.model_calls = 0
         self.reading = False  # a loader is making a batch
+        self.catch_up: Callable[[], None] = lambda: None  # leaves what an exception has cut short
         self.tape = Tape(backend, self._carry)
         self.inventories: dict[int, Inventory] = {}
         self.guards = Guards(self)

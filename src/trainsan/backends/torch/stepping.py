@@ -55,6 +55,7 @@ class Stepping:
         patches.later(register_optimizer_step_pre_hook(self._before_step).remove)
         patches.later(register_optimizer_step_post_hook(self._after_step).remove)
         patches.later(self._close)
+        self.watcher.catch_up = self._catch_up
         patches.wrap(torch.optim.Optimizer, "zero_grad", self._hook_zero_grad)
         patches.wrap(torch.nn.Module, "zero_grad", self._hook_zero_grad)
         scaler = torch.amp.GradScaler
@@ -107,9 +108,9 @@ class Stepping:
             private.break_graph()  # as the optimizer itself is about to do
         frame = sys._getframe(1)
         if self._update is not None and get_ident() == self.watcher.thread:
-            if self._update.frame in sites.stack(frame):
+            self._catch_up()
+            if self._update is not None:  # an optimizer inside another
                 return None
-            self._close()
         if self.watcher.is_replaying():
             raise RuntimeError("a replay updates no weight")
         if not self._is_ours():
@@ -187,6 +188,12 @@ class Stepping:
         finally:
             self._close()
 
+    def _catch_up(self) -> None:
+        """No hook hears of an exception in an update, so one that was cut short is closed here."""
+        update = self._update if get_ident() == self.watcher.thread else None
+        if update is not None and update.frame not in sites.stack(sys._getframe()):
+            self._close()
+
     def _step_out(self, update: _Update) -> None:
         if update.before is not None:
             self.watcher.leave(update.before)
@@ -208,6 +215,8 @@ class Stepping:
                 return zero_grad(owner, *args, **kwargs)
             if watcher.is_replaying():
                 return None
+            if self._update is not None:
+                self._catch_up()
             if not self._is_ours():
                 return zero_grad(owner, *args, **kwargs)
             before = watcher.enter(BUSY, flight.SCRIPT)
