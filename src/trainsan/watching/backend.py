@@ -49,6 +49,7 @@ class Peers(Protocol):
 
 class Backend(Framework, Protocol):
     refuses_bad_lengths: bool  # CTC raises for lengths that disagree with its tensors
+    differentiating: bool  # a replay is running its own backward pass
 
     @property
     def peers(self) -> Peers: ...
@@ -58,7 +59,12 @@ class Backend(Framework, Protocol):
     def suspend(self) -> Any:
         """Stop seeing loose ops in this thread, until `resume` is given the result."""
 
-    def resume(self, suspended: Any) -> None: ...
+    def resume(self, suspended: Any) -> None:
+        """With 0, start to see them in this thread."""
+
+    def is_eager(self) -> bool:
+        """Ops run as they are called, and are not being put into a graph."""
+
     def call_state(self, *, random: bool) -> Any:
         """Grad mode and autocast, and the random state if asked, for `rerun`."""
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from threading import get_ident
 from typing import Any
 
 from trainsan.blame import sites
 from trainsan.blame.protocol import Tensor
+from trainsan.blame.replay import BackwardReached
 from trainsan.watching import flight
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.places import BUSY, COMPILED
@@ -26,6 +28,13 @@ class Backward:
     def run(self, outputs: Sequence[Tensor], seeds: Seeds, run: Callable[[Any], Any]) -> Any:
         """`run` is given other seeds, or None for the script's own."""
         watcher = self.watcher
+        if get_ident() != watcher.thread:
+            watcher.adopt_thread()
+        if watcher.is_replaying() and not self.backend.differentiating:
+            raise BackwardReached(outputs)
+        kind = self.backend.tensor_type
+        if not (watcher.may_step() and all(isinstance(output, kind) for output in outputs)):
+            return run(None)
         if self.session.stopped:
             self.session.defied()
         compiled = watcher.inside == COMPILED
@@ -61,4 +70,5 @@ class Backward:
         flags = [item.flag for item in self.watcher.guards.pending if item.poisons]
         if not flags or not self.backend.peers.connected():
             return None
-        return [self.backend.poisoned(*pair, flags) for pair in zip(outputs, seeds, strict=True)]
+        pairs = zip(outputs, seeds, strict=True)
+        return tuple(self.backend.poisoned(*pair, flags) for pair in pairs)

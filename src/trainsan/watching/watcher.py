@@ -21,7 +21,7 @@ from trainsan.watching.failsafe import failsafe
 from trainsan.watching.failures import Failures
 from trainsan.watching.feed import Feed
 from trainsan.watching.guards import Guards
-from trainsan.watching.places import BUSY, FREE, MODEL, REPLAY
+from trainsan.watching.places import BUSY, COMPILED, FREE, MODEL, REPLAY
 from trainsan.watching.session import Session
 from trainsan.watching.steps import Steps
 
@@ -103,16 +103,20 @@ class Watcher:
         self.steps, self.failures = Steps(self), Failures(self)
         self.guards.pending = []
 
-    def adopt_thread(self) -> bool:
+    def adopt_thread(self) -> None:
         """Move the watch to the thread that trains, unless another one does."""
         busy = self.steps.trained and any(t.ident == self.thread for t in threading.enumerate())
-        if self.inside or busy:
-            return False
-        self.thread = get_ident()
-        return True
+        if not (self.inside or busy):
+            self.thread = get_ident()
+            self.backend.resume(0)
 
     def is_free(self) -> bool:
         return not self.inside and get_ident() == self.thread
+
+    def may_step(self) -> bool:
+        """Whether a backward pass or an update here is the run's own. It may be compiled code's."""
+        free = self.inside in (FREE, COMPILED) and get_ident() == self.thread
+        return free and self.backend.is_eager()
 
     def is_replaying(self) -> bool:
         return self.inside == REPLAY and get_ident() == self.thread

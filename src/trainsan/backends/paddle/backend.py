@@ -50,6 +50,7 @@ class PaddleBackend(Replayer):
     copy = staticmethod(tensors.copy)
     overwrite = staticmethod(tensors.overwrite)
     grad_enabled = staticmethod(tensors.grad_enabled)
+    is_eager = staticmethod(paddle.in_dynamic_mode)
     call_state = staticmethod(capture_state)
     written_name = staticmethod(kernels.written_name)
     clamp = staticmethod(probes.clamp)

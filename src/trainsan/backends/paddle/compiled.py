@@ -7,7 +7,6 @@ values outside it first go through the function eagerly, on copies.
 from __future__ import annotations
 
 import functools
-import gc
 import os
 import weakref
 from dataclasses import dataclass, replace
@@ -23,11 +22,11 @@ from trainsan.backends.paddle.backend import PaddleBackend
 from trainsan.backends.paddle.kernels import Switchboard
 from trainsan.blame import keeping, tree
 from trainsan.blame.replay import BackwardReached
-from trainsan.rules.bounds import Range
 from trainsan.rules.ctc import Alignment
 from trainsan.rules.envelope import Envelope
 from trainsan.watching import flight
 from trainsan.watching.case import Reached
+from trainsan.watching.compiled import InputBounds, modules_near
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.places import COMPILED, MODEL, REPLAY
 from trainsan.watching.watcher import Watcher
@@ -72,13 +71,8 @@ class Compiled:
 
     @failsafe("compiled")
     def _layers(self, function: Any, args: tuple[Any, ...]) -> list[Any]:
-        """The layers that a function is given, closes over or names."""
-        written = function.dygraph_function
-        near = [*args, function.class_instance]
-        if code := getattr(written, "__code__", None):
-            near += map(written.__globals__.get, code.co_names)
-            near += gc.get_referents(*(written.__closure__ or ()))
-        return list({id(m): m for m in near if issubclass(type(m), paddle.nn.Layer)}.values())
+        given = (*args, function.class_instance)
+        return modules_near(function.dygraph_function, given, paddle.nn.Layer)
 
     @failsafe("compiled", default=True)
     def _passes(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -117,8 +111,6 @@ class Compiled:
         layers = [
             part for layer in self._layers(function, args) for _, part in backend.submodules(layer)
         ]
-        bounds: dict[int, tuple[float, float]] = {}
-        places: dict[int, tuple[int, Any]] = {}
         demands, gate.targets = 0, []
 
         def observe(demand: Any) -> None:
@@ -129,11 +121,7 @@ class Compiled:
                 if demand.check(tensors.to_host):
                     gate.trials -= 1
                     raise Reached(None)
-            if isinstance(demand, Range) and tensors.is_plain(demand.values):
-                place, whole = places.get(tensors.storage_key(demand.values), (0, None))
-                if whole is not None and tensors.nbytes(whole) == tensors.nbytes(demand.values):
-                    low, high = bounds.get(place, (demand.low, demand.high))
-                    bounds[place] = (max(low, demand.low), min(high, demand.high))
+            bounds.observe(demand)
 
         with (
             watcher.within(REPLAY, flight.FORWARD),
@@ -143,8 +131,7 @@ class Compiled:
             guards.listening("fatal"),
         ):
             copies = tree.rebuild((args, kwargs), paddle.Tensor, tensors.copy)
-            for place, copy in enumerate(tree.find(copies, paddle.Tensor)):
-                places[tensors.storage_key(copy)] = (place, copy)
+            bounds = InputBounds(backend, tree.find(copies, paddle.Tensor))
             guards.observer = observe
             try:
                 function.dygraph_function(*copies[0], **copies[1])
@@ -152,7 +139,7 @@ class Compiled:
                 pass
             finally:
                 guards.observer = None
-        return bounds if demands else None
+        return bounds.found if demands else None
 
 
 class _Gate:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from threading import get_ident
 from typing import Any
 
 import paddle
@@ -15,11 +14,10 @@ from trainsan.backends.paddle import private
 from trainsan.backends.paddle.backend import PaddleBackend, weights_of
 from trainsan.backends.paddle.kernels import Switchboard
 from trainsan.blame import sites
-from trainsan.blame.replay import BackwardReached
 from trainsan.watching import flight
 from trainsan.watching.backward import Backward
 from trainsan.watching.patches import Patches
-from trainsan.watching.places import BUSY, COMPILED, FREE
+from trainsan.watching.places import BUSY
 from trainsan.watching.watcher import Watcher
 
 Hook = Callable[..., Any]
@@ -77,11 +75,6 @@ class Stepping:
 
         return wrapper
 
-    def _is_ours(self) -> bool:
-        watcher = self.watcher
-        free = watcher.inside in (FREE, COMPILED) and get_ident() == watcher.thread
-        return free and paddle.in_dynamic_mode()
-
     def _untranslated(self, hook: Hook) -> Hook:
         """For a step under `to_static`, where the kernels' hooks are lifted that a replay needs."""
 
@@ -114,29 +107,21 @@ class Stepping:
 
     def _hook_backward(self, run: Hook) -> Hook:
         def backward(outputs: Any, seeds: Any, *args: Any) -> Any:
-            return self._backward(outputs, seeds, lambda seeds: run(outputs, seeds, *args))
+            given = seeds or [None] * len(outputs)
+            return self._passes.run(outputs, given, lambda s: run(outputs, s or seeds, *args))
 
         return self._untranslated(backward)
 
     def _hook_public_backward(self, run: Hook) -> Hook:
         @functools.wraps(run)
         def backward(output: Any, grad_tensor: Any = None, *args: Any, **kwargs: Any) -> Any:
-            return self._backward(
-                [output], [grad_tensor], lambda s: run(output, s[0], *args, **kwargs)
+            return self._passes.run(
+                [output],
+                [grad_tensor],
+                lambda s: run(output, s[0] if s else grad_tensor, *args, **kwargs),
             )
 
         return backward
-
-    def _backward(self, outputs: Any, seeds: Any, run: Callable[[Any], Any]) -> Any:
-        watcher = self.watcher
-        if get_ident() != watcher.thread:
-            watcher.adopt_thread()
-        if watcher.is_replaying() and not self.backend.differentiating:
-            raise BackwardReached(outputs)
-        if not self._is_ours():
-            return run(seeds)
-        given = list(seeds or [None] * len(outputs))
-        return self._passes.run(outputs, given, lambda others: run(others or seeds))
 
     # The optimizer
 
@@ -147,7 +132,7 @@ class Stepping:
         def wrapper(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
             if watcher.is_replaying():
                 raise RuntimeError("a replay updates no weight")
-            if not self._is_ours():
+            if not watcher.may_step():
                 return update(optimizer, *args, **kwargs)
             watcher.arm()
             watcher.steps.has_optimizer = True
@@ -212,7 +197,7 @@ class Stepping:
         def wrapper(owner: Any, *args: Any, **kwargs: Any) -> Any:
             if watcher.is_replaying():
                 return None
-            if not self._is_ours():
+            if not watcher.may_step():
                 return clear(owner, *args, **kwargs)
             is_optimizer = isinstance(owner, Optimizer)
             with watcher.within(BUSY, flight.SCRIPT):

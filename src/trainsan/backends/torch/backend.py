@@ -78,6 +78,9 @@ class TorchBackend(Replayer):
         for mode in (self.mode, *reversed(above)):
             private.push_mode(mode)
 
+    def is_eager(self) -> bool:
+        return not tensors.is_capturing()
+
     # Tensors
 
     def device(self, tensor: Any) -> str:

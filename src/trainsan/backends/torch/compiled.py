@@ -8,7 +8,6 @@ no Python side effects, so a healthy run can't tell.
 from __future__ import annotations
 
 import functools
-import gc
 import re
 import sys
 from collections.abc import Callable
@@ -23,9 +22,9 @@ from trainsan.backends.torch import private, tensors
 from trainsan.backends.torch.backend import TorchBackend
 from trainsan.blame import sites
 from trainsan.imports import AfterImport
-from trainsan.rules.bounds import Range
 from trainsan.rules.envelope import Envelope
 from trainsan.watching.case import Reached
+from trainsan.watching.compiled import InputBounds, modules_near
 from trainsan.watching.failsafe import failsafe
 from trainsan.watching.patches import Patches
 from trainsan.watching.places import COMPILED
@@ -83,12 +82,8 @@ class Compiled:
 
     @failsafe("compiled")
     def _modules(self, function: Any, args: tuple[Any, ...]) -> list[Any]:
-        """The modules that a function is given, closes over or names."""
-        near = [*args, getattr(function, "__self__", None)]
-        if code := getattr(function, "__code__", None):
-            near += map(function.__globals__.get, code.co_names)
-            near += gc.get_referents(*(function.__closure__ or ()))
-        return list({id(m): m for m in near if issubclass(type(m), torch.nn.Module)}.values())
+        owner = getattr(function, "__self__", None)
+        return modules_near(function, (*args, owner), torch.nn.Module)
 
     def _hook_graphs(self, compile_graph: Any) -> Callable[..., Any]:
         @functools.wraps(compile_graph)
@@ -153,21 +148,8 @@ class _Gate:
             else item
             for item in inputs
         ]
-        places = {
-            tensors.storage_key(c): n for n, c in enumerate(copies) if isinstance(c, torch.Tensor)
-        }
-        bounds: dict[int, tuple[float, float]] = {}
-
-        def observe(demand: Any) -> None:
-            place = places.get(tensors.storage_key(demand.values))
-            if not isinstance(demand, Range) or place is None or tensors.version(copies[place]):
-                return
-            if demand.values.numel() == copies[place].numel():
-                low, high = bounds.get(place, (demand.low, demand.high))
-                bounds[place] = (max(low, demand.low), min(high, demand.high))
-
-        state = backend.call_state(random=False)
-        guards.observer = observe
+        bounds, state = InputBounds(backend, copies), backend.call_state(random=False)
+        guards.observer = bounds.observe
         try:
             with (
                 backend.sandbox(protect=True),
@@ -178,7 +160,7 @@ class _Gate:
                 self._graph(*copies)
         finally:
             guards.observer = None
-        return bounds
+        return bounds.found
 
 
 def _is_integer(item: Any) -> bool:

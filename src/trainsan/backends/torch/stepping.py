@@ -18,15 +18,14 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from trainsan.backends.torch import private, tensors
+from trainsan.backends.torch import private
 from trainsan.backends.torch.backend import TorchBackend
 from trainsan.backends.torch.mode import unseen
 from trainsan.blame import sites
-from trainsan.blame.replay import BackwardReached
 from trainsan.watching import flight
 from trainsan.watching.backward import Backward
 from trainsan.watching.patches import Patches
-from trainsan.watching.places import BUSY, COMPILED, FREE
+from trainsan.watching.places import BUSY
 from trainsan.watching.watcher import Watcher
 
 
@@ -64,11 +63,6 @@ class Stepping:
         for name in ("unscale_", "update", "get_scale"):
             patches.wrap(scaler, name, functools.partial(unseen, self.backend))
 
-    def _is_ours(self) -> bool:
-        if self.watcher.inside not in (FREE, COMPILED) or get_ident() != self.watcher.thread:
-            return False
-        return not tensors.is_capturing()
-
     # Backward
 
     def _hook_backward(self, run: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,8 +70,8 @@ class Stepping:
         def backward(outputs: Any, seeds: Any, *args: Any, **kwargs: Any) -> Any:
             if not kwargs.get("accumulate_grad"):
                 return run(outputs, seeds, *args, **kwargs)
-            return self._backward(
-                outputs, seeds, lambda seeds: run(outputs, seeds, *args, **kwargs)
+            return self._passes.run(
+                outputs, seeds, lambda others: run(outputs, others or seeds, *args, **kwargs)
             )
 
         return backward
@@ -85,21 +79,13 @@ class Stepping:
     def _hook_public_backward(self, run: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(run)
         def backward(output: Any, gradient: Any = None, *args: Any, **kwargs: Any) -> Any:
-            return self._backward(
-                [output], [gradient], lambda s: run(output, s[0], *args, **kwargs)
+            return self._passes.run(
+                [output],
+                [gradient],
+                lambda s: run(output, s[0] if s else gradient, *args, **kwargs),
             )
 
         return backward
-
-    def _backward(self, outputs: Any, seeds: Any, run: Callable[[Any], Any]) -> Any:
-        watcher = self.watcher
-        if get_ident() != watcher.thread and watcher.adopt_thread():
-            self.backend.resume(0)
-        if watcher.is_replaying() and not self.backend.differentiating:
-            raise BackwardReached(outputs)
-        if not self._is_ours() or not all(isinstance(out, torch.Tensor) for out in outputs):
-            return run(seeds)
-        return self._passes.run(outputs, seeds, lambda others: run(tuple(others or seeds)))
 
     # The optimizer
 
@@ -113,7 +99,7 @@ class Stepping:
                 return None
         if self.watcher.is_replaying():
             raise RuntimeError("a replay updates no weight")
-        if not self._is_ours():
+        if not self.watcher.may_step():
             return None
         self.watcher.steps.has_optimizer = True
         update = self._update = _Update(optimizer, frame)
@@ -217,7 +203,7 @@ class Stepping:
                 return None
             if self._update is not None:
                 self._catch_up()
-            if not self._is_ours():
+            if not self.watcher.may_step():
                 return zero_grad(owner, *args, **kwargs)
             before = watcher.enter(BUSY, flight.SCRIPT)
             try:
@@ -257,7 +243,7 @@ class Stepping:
 
         @functools.wraps(step)
         def wrapper(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or not self._is_ours():
+            if is_compiling() or not self.watcher.may_step():
                 return step(scaler, optimizer, *args, **kwargs)
             updates, steps = self._updates, self.watcher.steps
             result = quiet(scaler, optimizer, *args, **kwargs)
