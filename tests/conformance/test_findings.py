@@ -311,3 +311,18 @@ def test_substitution(kit, watch):
 
     outcome = watch(lambda: len(list(kit.io.DataLoader(Forgiving(), batch_size=8))))
     outcome.check("sample-substituted", line="unrated", samples=[21], severity="warning")
+
+
+@both_paths
+def test_negative_weight_to_sample_by(kit, watch, path):
+    model = kit.nn.Linear(4, 4)
+
+    def loss(x, y, ids):
+        picks = kit.lib.multinomial(model(x).sigmoid() * x * 9, 1)
+        return kit.F.cross_entropy(model(x), picks.flatten())
+
+    assert watch(lambda: train(kit, model, loss, table()), accelerator_path=path).clean()
+    outcome = watch(lambda: train(kit, model, loss, table(x=(13, -1))), accelerator_path=path)
+    finding = outcome.check("label-out-of-range", op="multinomial", line="picks =", samples=[13])
+    assert "weights of 0 or more" in finding["title"]
+    assert "softmax" in finding["help"][0]

@@ -258,7 +258,7 @@ def test_field_that_a_distribution_refuses(tmp_path):
     targets[37, 2] = torch.nan
 
     def loss(x, target):
-        return -torch.distributions.Normal(model(x), 1).log_prob(target).mean()
+        return -torch.distributions.Normal(model(x), 1, validate_args=True).log_prob(target).mean()
 
     run = watched(tmp_path, lambda: fit(model, loader(x, targets), loss))
     assert (type(run.error), run.only["kind"], run.blamed) == (ValueError, "nonfinite-input", [37])

@@ -24,7 +24,8 @@ def headline(violation: Violation, op: str) -> str:
     if violation.reason == "support":
         return say("violations.support", op=op, value=f"{value:.6g}", **facts)
     if violation.reason in _PROBABILITIES:
-        return say("violations.probability", op=op, value=f"{value:.6g}")
+        key = "weight" if _is_weight(violation) else "probability"
+        return say(f"violations.{key}", op=op, value=f"{value:.6g}")
     key = "label" if violation.kind == "label-out-of-range" else "index"
     key = "negative_index" if facts["high"] >= 2**62 else key
     return say(f"violations.{key}", op=op, value=value, size=facts["high"] + 1)
@@ -67,6 +68,10 @@ def misuse(problem: str, op: str, **facts: Any) -> Finding:
     )
 
 
+def _is_weight(violation: Violation) -> bool:
+    return violation.reason == "probability" and violation.facts["high"] > 1
+
+
 def _misfit(length: int, repeats: int, frames: int) -> str:
     key = "violations.ctc.repeats" if repeats else "violations.ctc.plain"
     return say(key, length=length, repeats=repeats, needed=length + repeats, frames=frames)
@@ -99,6 +104,8 @@ def _read_value(violation: Violation, op: str) -> tuple[list[str], str]:
         known = {"value": value, "size": size, "ignore": facts["ignore"], **more}
         return [say(f"violations.{key}", **known)], say(f"violations.{key}.help", **known)
 
+    if _is_weight(violation):
+        return [], say("violations.weight.help")
     if violation.reason in _PROBABILITIES:
         return [], say("violations.mask.help" if value == 255 else "violations.logits.help")
     if bits := read_bits(int(value)):

@@ -87,6 +87,11 @@ def probability(values: Any) -> Range:
     return Range("label-out-of-range", values, 0, 1, probability=True)
 
 
+def sampling_weights(values: Any, largest: float) -> Range:
+    """They need not sum to 1. `largest` is that of their type, so that infinity is outside."""
+    return Range("label-out-of-range", values, 0, largest, probability=True)
+
+
 def soft_target(values: Any) -> Range:
     """A target for a loss on logits. Smoothing may take one a little past 0 or 1 on purpose."""
     return Range("label-out-of-range", values, -0.5, 1.5, lenient=True, silent=True)

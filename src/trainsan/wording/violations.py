@@ -4,6 +4,8 @@ TEXT = {
     "index": "index {value} is outside the {size} entries that `{op}` can reach",
     "negative_index": "index {value} is negative, and `{op}` takes none",
     "label": "label {value} is outside the {size} classes of `{op}`",
+    "weight": "`{op}` takes finite weights of 0 or more and was given {value}",
+    "weight.help": "pass probabilities and not logits: take their softmax first",
     "probability": "`{op}` takes probabilities from 0 to 1 and was given {value}",
     "legal": "legal values are {low} to {high}",
     "legal_ignoring": "legal values are {low} to {high}, and {ignore}, which is ignored",

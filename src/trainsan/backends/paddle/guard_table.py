@@ -11,7 +11,14 @@ import numpy as np
 import paddle
 
 from trainsan.backends.paddle import tensors
-from trainsan.rules.bounds import Range, class_of, index_into, probability, soft_target
+from trainsan.rules.bounds import (
+    Range,
+    class_of,
+    index_into,
+    probability,
+    sampling_weights,
+    soft_target,
+)
 from trainsan.rules.ctc import Alignment
 from trainsan.rules.violations import Violation
 from trainsan.watching.guards import Guarded
@@ -98,6 +105,10 @@ def _chances(chances: Any, _label: Any) -> Demands:
     return [probability(chances)]
 
 
+def _weights(chances: Any, *_: Any) -> Demands:
+    return [sampling_weights(chances, paddle.finfo(chances.dtype).max)]
+
+
 def _soft_label(_scores: Any, label: Any, *_: Any) -> Demands:
     return [soft_target(label)] if tensors.is_float(label) else []
 
@@ -125,6 +136,10 @@ def _low_bits(violation: Violation) -> bool:
     return any(abs(value) >= 2**31 for value in violation.values)
 
 
+def _takes_floats(demand: Range | Alignment) -> bool:
+    return isinstance(demand, Range) and (demand.probability or demand.lenient)
+
+
 def _demands(rule: Rule, args: tuple[Any, ...]) -> Demands:
     """A rule's demands; none for arguments that the kernel itself will refuse."""
     try:
@@ -134,7 +149,7 @@ def _demands(rule: Rule, args: tuple[Any, ...]) -> Demands:
             for demand in found
             if math.prod(demand.values.shape)
             and (isinstance(demand, Alignment) or demand.high >= demand.low)
-            and (_is_integers(demand.values) or getattr(demand, "high", 0) in (1, 1.5))
+            and (_is_integers(demand.values) or _takes_floats(demand))
         ]
     except (IndexError, TypeError, AttributeError, ValueError):
         return []
@@ -172,6 +187,7 @@ _ROWS: list[tuple[Any, ...]] = [
     ("binary_cross_entropy", "bce_loss", _bce),
     ("binary_cross_entropy_with_logits", "sigmoid_cross_entropy_with_logits", _soft_label),
     ("log_loss", "log_loss", _soft_label),
+    ("multinomial", "multinomial", _weights),
     ("ctc_loss", "warpctc", _ctc, _always),
 ]
 GUARDED = {row[1]: _row(*row) for row in _ROWS}

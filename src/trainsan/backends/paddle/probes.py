@@ -84,7 +84,7 @@ def clamp(demand: Range | Alignment) -> tuple[list[tuple[Any, Any]], Any]:
     if demand.lenient:
         return [], _flag(values < demand.low, values > demand.high)
     if demand.probability:
-        legal = paddle.logical_and(values >= 0, values <= 1)
+        legal = paddle.logical_and(values >= 0, values <= demand.high)
         safe = paddle.where(legal, values, paddle.full_like(values, 0.5))
         return [(values, safe)], _flag(paddle.logical_not(legal))
     # `clip` takes its bounds as floats, and the narrow integers lack most kernels.

@@ -19,8 +19,9 @@ def clamp(demand: Range | Alignment) -> tuple[list[tuple[Any, Any]], Any]:
     if demand.lenient:
         return [], ((values < demand.low) | (values > demand.high)).any()
     if demand.probability:
-        safe = values.detach().nan_to_num(0.5).clamp_(0, demand.high)
-        return [(values, safe)], (safe != values).any()
+        outside = values.detach().clamp(0, demand.high) != values
+        # Not the nearest legal value: a row of weights that are all 0 is refused as well.
+        return [(values, values.detach().masked_fill(outside, 0.5))], outside.any()
     # An index that was expanded to its source's shape would take twice the source's memory.
     stored = values
     if 0 in (strides := values.stride()):

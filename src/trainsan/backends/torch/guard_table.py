@@ -8,7 +8,14 @@ from typing import Any
 import torch
 
 from trainsan.backends.torch.tensors import to_host
-from trainsan.rules.bounds import Range, class_of, index_into, probability, soft_target
+from trainsan.rules.bounds import (
+    Range,
+    class_of,
+    index_into,
+    probability,
+    sampling_weights,
+    soft_target,
+)
 from trainsan.rules.ctc import Alignment
 from trainsan.rules.violations import Violation
 
@@ -72,7 +79,7 @@ def _bce_on_logits(
 
 def _weights(chances: Any, *_: Any) -> Demands:
     high = torch.finfo(chances.dtype).max if chances.is_floating_point() else 1
-    return [Range("label-out-of-range", chances, 0, high, probability=True)]
+    return [sampling_weights(chances, high)]
 
 
 def _ctc(
