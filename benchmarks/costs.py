@@ -6,7 +6,6 @@ import io
 import itertools
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,15 @@ import torch
 
 import trainsan
 from benchmarks import workloads
-from benchmarks.speed import watching
+from benchmarks.speed import spread, watching
+
+# With an optimizer, since the first one imports torch's compiler, which trainsan hooks too.
+ONE_STEP = """
+import torch
+model = torch.nn.Linear(1, 1)
+model(torch.ones(1)).backward()
+torch.optim.SGD(model.parameters()).step()
+"""
 
 
 def resident(field):
@@ -71,17 +78,17 @@ def start_up(rounds):
     compileall.compile_dir(Path(trainsan.__file__).parent, quiet=1)  # as an install does
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
-        script.write_text("import torch\ntorch.nn.Linear(1, 1)(torch.ones(1)).backward()\n")
+        script.write_text(ONE_STEP)
         prefixes = ([sys.executable], [sys.executable, "-m", "trainsan", "run", "--out", folder])
         added = []
-        for _ in range(rounds):
-            spent = []
-            for prefix in prefixes:
+        for number in range(rounds):
+            spent = [0.0, 0.0]
+            for turn in (number % 2, 1 - number % 2):
                 start = time.perf_counter()
-                subprocess.run([*prefix, script], check=True)
-                spent.append(time.perf_counter() - start)
+                subprocess.run([*prefixes[turn], script], check=True)
+                spent[turn] = time.perf_counter() - start
             added.append(spent[1] - spent[0])
-    print(f"start-up and exit added by `trainsan run`: {statistics.median(added):.2f} s")
+    print(f"seconds of start-up and exit added by `trainsan run`: {spread(added)}")
 
 
 def to_finding(device):
