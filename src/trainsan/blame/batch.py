@@ -29,5 +29,6 @@ class Batch:
     keys: list[Any] | None = None  # what the sampler asked for
     random: Any = None  # the random state from before it was read
     items: list[Any] | None = None  # kept only for a stream, which can't be read again
+    tick: int | None = None  # of the tape, when it was first used
     parts: list[str] | None = None
     lists: dict[Path, Any] = field(default_factory=dict)  # fields that are not tensors

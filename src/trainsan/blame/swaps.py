@@ -12,7 +12,7 @@ from trainsan.blame import tree
 from trainsan.blame.batch import Batch, Source
 from trainsan.blame.protocol import Framework, Tensor
 from trainsan.blame.replay import Change, Replay
-from trainsan.blame.tape import Entry, Leaf
+from trainsan.blame.tape import Entry, Leaf, ancestry
 
 _FROM_PYTHON = ("tensor", "as_tensor", "asarray", "to_tensor")
 _IN_BATCH_TRIES = 6
@@ -39,13 +39,13 @@ def swaps(replay: Replay, batch: Batch) -> Iterator[Swap]:
             yield Swap(fitting, by_row=False)
     if source and donors:
         spare = _fields(replay.framework, source.collate(_cycled(donors[0], size), batch))
-        yield Swap(_swapping_rows(replay.framework, batch, spare, range(size), False), by_row=True)
+        yield Swap(_swapping_rows(replay, batch, spare, range(size), False), by_row=True)
     # With no donor, part of the batch stands in for the rest.
     half = size // 2
     parts = [range(half), range(half, size), *([row] for row in range(size))]
     for guess in (False, True) if linked else (True,):
         for rows in parts[:_IN_BATCH_TRIES] if size > 1 else []:
-            yield Swap(_swapping_rows(replay.framework, batch, None, rows, guess), by_row=True)
+            yield Swap(_swapping_rows(replay, batch, None, rows, guess), by_row=True)
 
 
 def row_order(framework: Framework, batch: Batch) -> list[int] | None:
@@ -144,7 +144,7 @@ def _collating(
 
 
 def _swapping_rows(
-    framework: Framework,
+    replay: Replay,
     batch: Batch,
     spare: dict[tree.Path, Any] | None,
     donors: Sequence[int],
@@ -152,9 +152,13 @@ def _swapping_rows(
 ) -> Keep:
     """Take replacement rows from the fields `spare`, or else from the batch itself.
 
-    With `guess`, any data whose first axis is as long as the batch is taken for one of its fields.
+    With `guess`, any data whose first axis is as long as the batch is taken for one of its fields,
+    unless it comes from another batch, as the contents of a queue do.
     """
-    size = len(batch.indices)
+    framework, size = replay.framework, len(batch.indices)
+    # A tag marks no tensor, so what a model was given under another tag is of that batch.
+    calls = [e for e in replay.entries if e.models and e.batch not in (None, batch)]
+    others = [] if batch.source else ancestry(calls)
     offset = 0 if spare is None else size
 
     def change(keep: Sequence[int], turn: int) -> Change:
@@ -164,6 +168,7 @@ def _swapping_rows(
             for r, donor in enumerate(_cycled(donors, size, turn))
         ]
         swapped: set[Leaf | Entry] = set()
+        foreign: set[Leaf | Entry] = {*others, *(leaf for e in others for leaf in e.leaves)}
 
         def edit(maker: Leaf | Entry, tensor: Tensor) -> Tensor:
             axis = None
@@ -171,8 +176,12 @@ def _swapping_rows(
                 axis = _batch_axis(tensor.shape, size)
             elif isinstance(maker, Entry) and not swapped.isdisjoint(maker.parents + maker.leaves):
                 swapped.add(maker)
-            elif guess and _is_data(maker) and tuple(tensor.shape[:1]) == (size,):
-                axis = 0
+            elif guess:
+                fits = tuple(tensor.shape[:1]) == (size,)
+                if not _is_foreign(maker, batch, foreign):
+                    axis = 0 if fits and _is_data(maker) else None
+                elif fits or batch.source:  # with no loader, a batch may be cut from a kept table
+                    foreign.add(maker)
             if axis is None:
                 return tensor
             swapped.add(maker)
@@ -190,8 +199,17 @@ def _swapping_rows(
     return change
 
 
+def _is_foreign(maker: Leaf | Entry, batch: Batch, foreign: set[Leaf | Entry]) -> bool:
+    if maker in foreign:
+        return True
+    if isinstance(maker, Entry):
+        return not foreign.isdisjoint(maker.parents + maker.leaves)
+    earlier = maker.made is not None and maker.made.tick < (batch.tick or 0)
+    return earlier or maker.learned or maker.batch not in (None, batch)
+
+
 def _is_data(maker: Leaf | Entry) -> bool:
     """Not a weight, and not a constant such as `arange(batch)`."""
     if isinstance(maker, Leaf):
-        return not (maker.weight or maker.batch or maker.learned)
+        return not (maker.weight or maker.batch)
     return not maker.learned and bool(maker.parents or maker.leaves or maker.name in _FROM_PYTHON)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainsan.blame import tree
 from trainsan.blame.batch import Batch
@@ -26,6 +26,11 @@ _COPY_BYTES = 1 << 16  # the largest tensor from outside a batch that is copied 
 _INPUT_COPY_BYTES = 1 << 26
 
 
+class Made(NamedTuple):
+    tick: int
+    site: Site
+
+
 class Mark(weakref.ref):  # type: ignore[type-arg]
     """A note on a tensor that goes away with it."""
 
@@ -35,16 +40,25 @@ class Mark(weakref.ref):  # type: ignore[type-arg]
     path: tree.Path
 
 
+class Kept(weakref.ref):  # type: ignore[type-arg]
+    """A result that the script holds on to, once the entry that made it is gone."""
+
+    __slots__ = ("key", "made")
+    key: int
+    made: Made
+
+
 class Leaf:
     """A tensor from outside the tape."""
 
-    __slots__ = ("batch", "copied", "learned", "path", "seq", "tensor", "weight")
+    __slots__ = ("batch", "copied", "learned", "made", "path", "seq", "tensor", "weight")
     tensor: Tensor
     batch: Batch | None
     path: tree.Path
     seq: int
     weight: bool
     learned: bool  # made by the model, in an earlier step or out of the tape's sight
+    made: Made | None  # where an earlier step computed it from a batch or a model
     copied: bool
 
 
@@ -100,6 +114,7 @@ class Tape:
         self._tensor_type = framework.tensor_type
         self._outputs: dict[int, Output] = {}
         self._marks: dict[int, Mark] = {}
+        self._kept: dict[int, Kept] = {}
         self._leaves: dict[int, Leaf] = {}
         self._leaves_by_storage: dict[int, list[Leaf]] = {}
         self._originals: list[Tensor] = []
@@ -107,9 +122,10 @@ class Tape:
         self._seq = self._tick = self._updates = self._ticked_at = 0
         self._entry: Entry
         self._detaching = False
-        outputs, marks = self._outputs, self._marks
+        outputs, marks, kept = self._outputs, self._marks, self._kept
         self._forget_output = lambda output: outputs.pop(output.key, None)
         self._forget_mark = lambda mark: marks.pop(mark.key, None)
+        self._forget_kept = lambda note: kept.pop(note.key, None)
 
     # What tensors are
 
@@ -144,6 +160,8 @@ class Tape:
     def use(self, batch: Batch) -> None:
         if batch is not self.batch:
             self.batch = batch
+            if batch.tick is None:
+                batch.tick = self._tick
             self._on_batch(batch)
 
     # Recording
@@ -231,7 +249,7 @@ class Tape:
         horizon = self._tick - _HORIZON
         for output in list(self._outputs.values()):
             if output.entry.oldest < horizon:
-                self._outputs.pop(output.key, None)
+                self._expire(output)
         if self._writes:
             self._writes = {k: e for k, e in self._writes.items() if e.oldest >= horizon}
 
@@ -239,6 +257,16 @@ class Tape:
         for _ in range(_HORIZON + 1):
             self.tick()
         self.batch = None
+        self._kept.clear()
+
+    def _expire(self, output: Output) -> None:
+        self._outputs.pop(output.key, None)
+        entry, tensor = output.entry, output()
+        if tensor is None or not tensor.ndim:  # a list of every step's loss must cost nothing
+            return
+        if entry.learned or entry.fed or any(x.made for e in ancestry([entry]) for x in e.leaves):
+            kept = self._kept[output.key] = Kept(tensor, self._forget_kept)
+            kept.key, kept.made = output.key, Made(entry.tick, entry.site)
 
     def _value(self, tensor: Tensor) -> Value:
         """How the entry that is being recorded refers to one of its arguments."""
@@ -256,7 +284,7 @@ class Tape:
                 if write is not None:
                     self._depend(write, tensor)
                 return output
-        leaf = self._leaves.get(key) or self._new_leaf(tensor, learned=output is not None)
+        leaf = self._leaves.get(key) or self._new_leaf(tensor, output)
         entry.leaves.append(leaf)
         if leaf.batch is not None:
             entry.fed = True
@@ -285,19 +313,23 @@ class Tape:
             if parent.smooth and not entry.smooth:
                 entry.smooth = self.framework.is_float(tensor)
 
-    def _new_leaf(self, tensor: Tensor, *, learned: bool) -> Leaf:
+    def _new_leaf(self, tensor: Tensor, outdated: Output | None) -> Leaf:
         framework = self.framework
         leaf = self._leaves[id(tensor)] = Leaf()
         leaf.tensor, leaf.seq, leaf.copied = tensor, self._seq, False
-        leaf.batch, leaf.path, leaf.weight, leaf.learned = None, (), False, learned
+        leaf.batch, leaf.path, leaf.weight, leaf.learned, leaf.made = None, (), False, False, None
         if (mark := self._marks.get(id(tensor))) is not None and mark.batch is not None:
             leaf.batch, leaf.path = mark.batch, mark.path
             self.use(mark.batch)
         elif framework.is_weight(tensor):
-            leaf.weight, leaf.learned, self.trains = True, False, True
+            leaf.weight = self.trains = True
             return leaf
+        elif outdated is not None:
+            leaf.learned, leaf.made = True, Made(outdated.entry.tick, outdated.entry.site)
         else:
-            leaf.learned = learned or framework.needs_gradient(tensor)
+            leaf.learned = framework.needs_gradient(tensor)
+            if (kept := self._kept.get(id(tensor))) is not None:
+                leaf.made = kept.made
         self.input_bytes += min(framework.nbytes(tensor), _INPUT_COPY_BYTES)
         self._leaves_by_storage.setdefault(framework.storage_key(tensor), []).append(leaf)
         return leaf

@@ -152,9 +152,11 @@ class Inquiry:
             return self.state([owned], first.place.site if first else replay.target.site)
         else:
             field = ".".join(map(str, leaf.path)) if leaf and leaf.batch else None
-            carried = bool(leaf and leaf.learned)
+            carried = bool(leaf and (leaf.learned or leaf.made))
             finding = words.arrival(origin.leaf.values, field, carried, found.in_backward)
             finding.op = first.place.name if first else None
+            if leaf and leaf.made and (made := sites.place(leaf.made.site)):
+                finding.notes.append(say("nonfinite.carried.from", file=made[0], line=made[1]))
         if first is None:
             case.place(finding, replay.target.site)
         else:

@@ -27,6 +27,7 @@ TEXT = {
     "made_by.help": "guard this line against zero, negative and empty values",
     "first_used": "it is first used at {file}:{line}",
     "carried": "{what} is carried in from an earlier computation",
+    "carried.from": "an earlier step made it at {file}:{line}",
     "carried.help": "look at the state that is kept between steps, such as a hidden state or queue",
     "state": "`{name}` holds {what} before this step uses it",
     "state.help": "check the checkpoint that it was loaded from, and that it is initialised",
