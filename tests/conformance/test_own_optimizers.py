@@ -91,3 +91,43 @@ def test_run_is_watched_on_after_the_optimizer_has_raised(kit, watch):
 def test_leaving_out_nearly_every_step_is_a_fault(kit, watch):
     outcome = watch(lambda: run(kit, leaves_out, table(64, x=(slice(None, None, 8), -1))))
     assert (outcome.only["kind"], outcome.only["op"]) == ("nonfinite-forward", "log")
+
+
+def clipping(kit, model):
+    """An optimizer that clips each gradient's values in its step."""
+    if kit.name == "paddle":
+        clip = kit.nn.ClipGradByValue(1.0)
+        return kit.lib.optimizer.Adam(0.01, parameters=model.parameters(), grad_clip=clip)
+    optimizer = kit.adam(model)
+    optimizer.register_step_pre_hook(
+        lambda *_: kit.nn.utils.clip_grad_value_(model.parameters(), 1.0)
+    )
+    return optimizer
+
+
+def run_clipped(kit, data, models=None):
+    kit.seed(0)
+    model = kit.nn.Linear(4, 1)
+    (models if models is not None else []).append(model)
+
+    def loss(x, *_):
+        scores = model(x + 1)
+        gap = scores - scores.detach() + x[:, :1]  # at 0 its root has an infinite slope
+        return kit.lib.sqrt(gap).mean()
+
+    train(kit, model, loss, data, clipping(kit, model))
+    return kit.weights(model)
+
+
+def test_clipping_an_infinite_gradient_is_healthy(kit, watch):
+    data = table(x=((19, 0), 0))
+    bare = run_clipped(kit, data)
+    assert all(np.isfinite(weight).all() for weight in bare.values())
+    np.testing.assert_equal(watch(lambda: run_clipped(kit, data)).clean(), bare)
+
+
+def test_clipping_does_not_hide_nan(kit, watch):
+    models = []
+    outcome = watch(lambda: run_clipped(kit, table(x=((19, 0), -1)), models))
+    outcome.check("nonfinite-forward", op="sqrt", line="lib.sqrt", samples=[19])
+    np.testing.assert_equal(kit.weights(models[0]), run_clipped(kit, table()[:16]))

@@ -105,6 +105,9 @@ class Backend(Framework, Protocol):
     def scaler_skips(self, optimizer: Any) -> bool:
         """Whether a loss scaler has told this optimizer to leave the update out."""
 
+    def may_clean_gradients(self, optimizer: Any) -> bool:
+        """Whether its update may be sound although a gradient is not."""
+
     def learning_rates(self, optimizer: Any) -> list[float]: ...
     def weights_at_nan_rate(self, optimizer: Any) -> list[Tensor]:
         """Those whose learning rate is NaN. A rate in a tensor is not read, so nothing waits."""

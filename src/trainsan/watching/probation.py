@@ -1,7 +1,7 @@
-"""An optimizer of the user's own may clean bad gradients, or leave the step out, by itself.
+"""An optimizer may clean bad gradients, or leave the step out, by itself.
 
-Only its update can tell. So one whose code tests for NaN is let through, and the update is undone
-if it did harm after all.
+Only its update can tell. So one that clips values or tests for NaN is let through, and the update
+is undone if it did harm after all.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ from trainsan.watching.trip import Trip
 _TESTS = frozenset({"isnan", "isinf", "isfinite", "nan_to_num", "nan_to_num_"})
 
 
-def tests_for_nan(optimizer: Any) -> bool:
+def tests_for_nan(owner: Any) -> bool:
     """Whether one of its methods does, or a function that one of them names."""
-    members = [member for kind in type(optimizer).__mro__ for member in vars(kind).values()]
+    members = [member for kind in type(owner).__mro__ for member in vars(kind).values()]
     methods = _written(members)
     named = [f.__globals__.get(name) for f in methods for name in _names(f.__code__)]
     return any(not _TESTS.isdisjoint(_names(f.__code__)) for f in methods + _written(named))

@@ -22,7 +22,7 @@ from trainsan.watching.failsafe import failsafe
 from trainsan.watching.nonfinite import Inquiry
 from trainsan.watching.options import BUDGET_WINDOW
 from trainsan.watching.places import REPLAY
-from trainsan.watching.probation import Probation, tests_for_nan
+from trainsan.watching.probation import Probation
 from trainsan.watching.roots import Root
 from trainsan.watching.triage import Triage
 from trainsan.watching.trip import Trip
@@ -90,7 +90,11 @@ class Response:
         backend, optimizer = self.backend, trip.optimizer
         alone = not trip.flags and math.isfinite(trip.statistic) and not backend.peers.is_sharded()
         try:
-            if alone and tests_for_nan(optimizer) and not backend.scaler_skips(optimizer):
+            if (
+                alone
+                and backend.may_clean_gradients(optimizer)
+                and not backend.scaler_skips(optimizer)
+            ):
                 self.probation = Probation(backend, trip)
         except Exception as error:  # there may be no room for the copies
             self.session.debug(error)

@@ -15,6 +15,7 @@ from trainsan.backends.paddle.peers import PaddlePeers
 from trainsan.backends.paddle.replaying import Replayer, capture_state
 from trainsan.report.files import replacing
 from trainsan.rules.values import is_nan
+from trainsan.watching.probation import tests_for_nan
 
 _STATISTICS = ("_mean", "_variance")  # Paddle keeps them among the parameters
 _gradient = getattr(private, "gradient", lambda weight: weight.grad)
@@ -153,6 +154,12 @@ class PaddleBackend(Replayer):
         """The optimizer is entered all the same, and is told to do nothing."""
         told = getattr(optimizer, "_auxiliary_vars", {}).get("found_inf")
         return told is not None and bool(told)
+
+    def may_clean_gradients(self, optimizer: Any) -> bool:
+        groups = [g for g in getattr(optimizer, "_param_groups", None) or () if isinstance(g, dict)]
+        clips = [getattr(optimizer, "_grad_clip", None), *(g.get("grad_clip") for g in groups)]
+        by_value = any(isinstance(clip, paddle.nn.ClipGradByValue) for clip in clips)
+        return by_value or any(map(tests_for_nan, [optimizer, *clips]))
 
     def learning_rates(self, optimizer: Any) -> list[float]:
         rate = _rate_of(optimizer)

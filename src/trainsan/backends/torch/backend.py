@@ -19,6 +19,7 @@ from trainsan.blame.tape import Entry
 from trainsan.report.files import replacing
 from trainsan.rules.ctc import Alignment
 from trainsan.rules.values import is_nan
+from trainsan.watching.probation import tests_for_nan
 from trainsan.watching.backend import Demand
 
 _STATISTICS = ("running_mean", "running_var")
@@ -190,6 +191,9 @@ class TorchBackend(Replayer):
     def scaler_skips(self, optimizer: Any) -> bool:
         """A fused optimizer is entered all the same, and is told to do nothing."""
         return bool(getattr(optimizer, "found_inf", False))
+
+    def may_clean_gradients(self, optimizer: Any) -> bool:
+        return tests_for_nan(optimizer)
 
     def learning_rates(self, optimizer: Any) -> list[float]:
         return [float(g["lr"]) for g in optimizer.param_groups if g.get("lr") is not None]
