@@ -170,6 +170,22 @@ def test_state(kit, watch):
     assert "out.bias" in finding["title"]
 
 
+def test_state_that_is_loaded_later_and_that_no_step_reads(kit, watch):
+    model, loss = classifier(kit)
+    optimizer, data = kit.adam(model), table(ids=(slice(None), 1))
+
+    def script():
+        train(kit, model, loss, data, optimizer)
+        saved = kit.weights(model)
+        saved["table.weight"][7] = np.nan
+        model.load_state_dict({name: kit.tensor(value) for name, value in saved.items()})
+        train(kit, model, loss, data, optimizer)
+
+    finding = watch(script).only
+    assert (finding["kind"], finding["step"]) == ("nonfinite-state", 4)
+    assert "table.weight" in finding["title"]
+
+
 def test_divergence(kit, watch):
     model = kit.nn.Linear(4, 1)
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainsan.blame.protocol import Tensor
+from trainsan.blame.protocol import Module, Tensor
 from trainsan.blame.sites import Site
 from trainsan.blame.trace import values_of
 from trainsan.rules.values import Values
@@ -55,6 +56,14 @@ class Updates:
             self._seen[key] = len(trip.weights)
             self._first_sight([w for w in trip.weights if is_new or id(w) not in self.first_norms])
         self.expect(trip.weights)
+
+    @failsafe("checks")
+    def forget(self, model: Module) -> None:
+        """Its weights are loaded anew, so the next update has first sight of them."""
+        for _, module in self.backend.submodules(model):
+            for weight in module._parameters.values():
+                if self.first_norms.pop(id(weight), None) is not None:
+                    self._seen.clear()
 
     def check_rate(self, trip: Trip) -> None:
         """A learning rate of NaN would ruin every weight at once, however sound the step."""
@@ -168,3 +177,15 @@ class Updates:
             cells[flight.STEP] += 1
         if cells[flight.STEP] == 1:
             self._first.add(key)
+
+
+def loading_weights(watcher: Watcher, load: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap the method that loads a model's state."""
+
+    @functools.wraps(load)
+    def wrapper(model: Module, /, *args: Any, **kwargs: Any) -> Any:
+        if watcher.steps.trained and watcher.is_free():
+            watcher.steps.updates.forget(model)
+        return load(model, *args, **kwargs)
+
+    return wrapper

@@ -16,6 +16,7 @@ from trainsan.backends.paddle.backend import PaddleBackend
 from trainsan.backends.paddle.kernels import Switchboard
 from trainsan.watching.patches import Patches
 from trainsan.watching.places import REPLAY
+from trainsan.watching.updates import loading_weights
 from trainsan.watching.watcher import ModuleCall, Watcher
 
 
@@ -44,6 +45,8 @@ def install(watcher: Watcher, backend: PaddleBackend, board: Switchboard, patche
         return watcher.call_model(record, type(self).__name__, (self,), args, kwargs)
 
     board.replace(nn.Layer, "__call__", __call__)
+    for name in ("set_state_dict", "set_dict", "load_dict"):
+        patches.wrap(nn.Layer, name, functools.partial(loading_weights, watcher))
     _tape_custom_functions(watcher, backend, patches)
 
 

@@ -18,6 +18,7 @@ from trainsan.backends.torch.tensors import are_stand_ins
 from trainsan.watching.patches import Patches
 from trainsan.watching.places import REPLAY
 from trainsan.watching.roots import identity
+from trainsan.watching.updates import loading_weights
 from trainsan.watching.watcher import ModuleCall, Watcher
 
 NEEDS = "sequence_number any_autocast in_transform tracing_state flatten"
@@ -57,6 +58,7 @@ def install(watcher: Watcher, backend: TorchBackend, patches: Patches) -> None:
         )
 
     patches.replace(nn.Module, "__call__", __call__)
+    patches.wrap(nn.Module, "load_state_dict", functools.partial(loading_weights, watcher))
     for kind in _FAST_PATHS:
         patches.wrap(kind, "forward", functools.partial(_direct_forward, watcher))
     _tape_functions(watcher, backend, patches)
