@@ -342,3 +342,36 @@ def test_negative_weight_to_sample_by(kit, watch, path):
     finding = outcome.check("label-out-of-range", op="multinomial", line="picks =", samples=[13])
     assert "weights of 0 or more" in finding["title"]
     assert "softmax" in finding["help"][0]
+
+
+def test_numpy_op_in_the_dataset_is_named_and_warns_once(kit, watch):
+    model, loss = classifier(kit)
+    data = table(x=(21, 1))
+
+    class Standardised:
+        def __len__(self):
+            return len(data)
+
+        def __getitem__(self, index):
+            x, *rest = data[index]
+            return (x - x.mean()) / x.std(), *rest
+
+    with pytest.warns(RuntimeWarning, match="invalid value") as shown:
+        outcome = watch(lambda: train(kit, model, loss, Standardised()))
+    outcome.check("nonfinite-input", op="divide", line="x.std()", samples=[21])
+    assert sum(warning.category is RuntimeWarning for warning in shown) == 1
+
+
+def test_numpy_batch_from_which_a_sample_was_dropped(kit, watch):
+    model, loss = classifier(kit, lambda x: kit.lib.log(x))
+    data = table(x=(21, -1))
+    data[18] = None
+
+    def collate(items):
+        return [np.stack(field) for field in zip(*filter(None, items), strict=True)]
+
+    def from_numpy(*fields):
+        return loss(*map(kit.tensor, fields)) if kit.name == "torch" else loss(*fields)
+
+    outcome = watch(lambda: train(kit, model, from_numpy, data, collate_fn=collate))
+    outcome.check("nonfinite-forward", op="log", line="lib.log(x)", samples=[21])

@@ -46,6 +46,9 @@ def swaps(replay: Replay, batch: Batch) -> Iterator[Swap]:
     for guess in (False, True) if linked else (True,):
         for rows in parts[:_IN_BATCH_TRIES] if size > 1 else []:
             yield Swap(_swapping_rows(replay, batch, None, rows, guess), by_row=True)
+    if source and not linked and (items := source.reread(batch)) is not None:
+        for others in source.donors(batch):
+            yield Swap(_matching(replay.framework, batch, source, items, others), by_row=False)
 
 
 def row_order(framework: Framework, batch: Batch) -> list[int] | None:
@@ -127,11 +130,10 @@ def _collating(
     fit: bool = False,
 ) -> Keep:
     def change(keep: Sequence[int], turn: int) -> Change:
-        kept, spare = set(keep), _cycled(donors, len(items), turn)
+        spare = _cycled(donors, len(items), turn)
         if fit:
             spare = [_fitted(framework, *pair) for pair in zip(spare, items, strict=True)]
-        mixed = [item if place in kept else spare[place] for place, item in enumerate(items)]
-        fields = _fields(framework, source.collate(mixed, batch))
+        fields = _fields(framework, source.collate(_mixed(items, keep, spare), batch))
 
         def edit(maker: Leaf | Entry, tensor: Tensor) -> Tensor:
             if isinstance(maker, Leaf) and maker.batch is batch:
@@ -141,6 +143,33 @@ def _collating(
         return Change(edit, {id(part): fields[path] for path, part in batch.lists.items()})
 
     return change
+
+
+def _matching(
+    framework: Framework, batch: Batch, source: Source, items: list[Any], donors: list[Any]
+) -> Keep:
+    """For a batch of NumPy arrays, which carry no mark: a field is known again by its values."""
+
+    def change(keep: Sequence[int], turn: int) -> Change:
+        mixed = _mixed(items, keep, _cycled(donors, len(items), turn))
+        own, new = (_arrays(framework, source.collate(each, batch)) for each in (items, mixed))
+
+        def edit(maker: Leaf | Entry, tensor: Tensor) -> Tensor:
+            if _is_data(maker) and (isinstance(maker, Leaf) or maker.name in _FROM_PYTHON):
+                values = framework.to_host(tensor)
+                for path, array in own.items():
+                    if array.shape == values.shape and _starts_with(array, values):
+                        return framework.beside(new[path], tensor)
+            return tensor
+
+        return Change(edit)
+
+    return change
+
+
+def _mixed(items: list[Any], keep: Sequence[int], spare: list[Any]) -> list[Any]:
+    kept = set(keep)
+    return [item if place in kept else spare[place] for place, item in enumerate(items)]
 
 
 def _swapping_rows(

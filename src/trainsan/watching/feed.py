@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import sys
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import get_ident
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -197,11 +199,13 @@ class Feed:
 
         @contextmanager
         def around(at: int) -> Iterator[None]:
-            def note(problem: str, _flag: int) -> None:
-                events.setdefault(at, []).append((problem, sites.capture(sys._getframe(1))))
+            def write(message: str) -> None:  # "... encountered in scalar divide"
+                op = message.split()[-1]
+                events.setdefault(at, []).append((op, sites.capture(sys._getframe(1))))
 
+            log: Any = SimpleNamespace(write=write)
             tracing = self.backend.tracing(trace) if at == place else nullcontext()
-            with np.errstate(divide="call", invalid="call", over="call", call=note), tracing:
+            with np.errstate(divide="log", invalid="log", over="log", call=log), tracing:
                 yield
 
         if not (items := self.reread(batch, around)):
@@ -240,7 +244,8 @@ class Feed:
         ]
         state = backend.random_state()
         try:
-            with keeping.kept(owners, backend.tensor_type):
+            # The first reading has shown its warnings.
+            with keeping.kept(owners, backend.tensor_type), warnings.catch_warnings(record=True):
                 if batch.random is not None:
                     backend.set_random_state(batch.random[0])
                     keeping.set_python_random_state(batch.random[1])

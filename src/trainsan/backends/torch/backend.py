@@ -19,8 +19,8 @@ from trainsan.blame.tape import Entry
 from trainsan.report.files import replacing
 from trainsan.rules.ctc import Alignment
 from trainsan.rules.values import is_nan
-from trainsan.watching.probation import tests_for_nan
 from trainsan.watching.backend import Demand
+from trainsan.watching.probation import tests_for_nan
 
 _STATISTICS = ("running_mean", "running_var")
 
